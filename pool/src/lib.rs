@@ -1,0 +1,1 @@
+//! Huge-page packet buffers with per-thread caches.
