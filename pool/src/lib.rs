@@ -1,1 +1,62 @@
 //! Huge-page packet buffers with per-thread caches.
+//!
+//! A [`Pool`] is one region of equal buffers that a device can read and write. A [`Packet`] owns
+//! one buffer, or a chain of them, and gives it back when dropped. A [`Burst`] is the batch of
+//! packets that moves between a queue and your code.
+//!
+//! ```
+//! use ringport_pool::{Burst, Pool};
+//!
+//! let pool = Pool::builder(1024).build()?;
+//! let _cache = pool.thread_cache();
+//! let mut burst = Burst::with_capacity(32);
+//! assert_eq!(pool.alloc_burst(&mut burst, 32), 32);
+//! for packet in &mut burst {
+//!     packet.extend_from_slice(&[0xff; 60])?;
+//! }
+//! # Ok::<(), Box<dyn std::error::Error>>(())
+//! ```
+//!
+//! A packet cannot be freed twice, nor read once it is freed:
+//!
+//! ```compile_fail,E0382
+//! let packet = ringport_pool::Pool::builder(8).build().unwrap().alloc().unwrap();
+//! drop(packet);
+//! drop(packet);
+//! ```
+//!
+//! ```compile_fail,E0505
+//! let packet = ringport_pool::Pool::builder(8).build().unwrap().alloc().unwrap();
+//! let data = packet.data();
+//! drop(packet);
+//! println!("{data:?}");
+//! ```
+
+mod builder;
+#[allow(unsafe_code)]
+mod burst;
+#[allow(unsafe_code)]
+mod cache;
+mod error;
+#[allow(unsafe_code)]
+mod free_list;
+mod metadata;
+#[allow(unsafe_code)]
+mod packet;
+#[allow(unsafe_code)]
+mod pool;
+#[allow(unsafe_code)]
+#[doc(hidden)]
+pub mod raw;
+#[allow(unsafe_code)]
+mod record;
+#[allow(unsafe_code)]
+mod region;
+
+pub use builder::{HugePages, PoolBuilder};
+pub use burst::Burst;
+pub use cache::ThreadCache;
+pub use error::{NoRoom, PoolError, PoolErrorKind};
+pub use metadata::Checksum;
+pub use packet::Packet;
+pub use pool::{Pool, PoolInfo, PoolStats};

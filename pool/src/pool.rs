@@ -1,0 +1,323 @@
+//! The pool, and the rule for when its memory may go.
+//!
+//! Packets carry no reference count. When the last handle goes while buffers are away, the pool
+//! keeps a reference to itself, and the last buffer to come home drops it.
+
+use std::collections::BTreeSet;
+use std::fmt;
+use std::ptr::NonNull;
+use std::slice;
+use std::sync::atomic::Ordering::Relaxed;
+use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+
+use memmap2::MmapRaw;
+
+use crate::cache::{Cache, Level};
+use crate::free_list::FreeList;
+use crate::record::{Buffer, Frame, Record};
+use crate::region::{self, Region};
+use crate::{Burst, Packet, PoolBuilder, PoolError, PoolErrorKind, ThreadCache, raw};
+
+/// What a pool turned out to be.
+#[derive(Clone, Debug)]
+#[non_exhaustive]
+pub struct PoolInfo {
+    /// The number of buffers.
+    pub buffers: usize,
+    /// Bytes of frame that each holds after its headroom.
+    pub buffer_size: usize,
+    /// Bytes kept free before each frame.
+    pub headroom: usize,
+    /// The most buffers that one thread's cache keeps.
+    pub cache_size: usize,
+    /// The size of the region that devices are given.
+    pub bytes: usize,
+    /// The size of its pages.
+    pub page_size: usize,
+    /// Whether those are huge pages.
+    pub huge_pages: bool,
+    /// The NUMA node that it was placed on, if one was asked for and granted.
+    pub numa_node: Option<u32>,
+    /// Each preference that could not be met, with its remedy, for showing to the user.
+    pub warnings: Vec<String>,
+}
+
+/// Where a pool's buffers are. Exact while no other thread is allocating or freeing.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct PoolStats {
+    /// Free buffers, those in thread caches included.
+    pub free: usize,
+    /// Free buffers in thread caches.
+    pub cached: usize,
+    /// Buffers in packets or rings.
+    pub in_use: usize,
+    /// Allocations and frees that took a lock because their thread had no cache.
+    pub uncached_calls: u64,
+}
+
+/// A number that no other live pool has, so that queues can check a packet's pool cheaply.
+struct PoolId(u16);
+
+static POOL_IDS: Mutex<BTreeSet<u16>> = Mutex::new(BTreeSet::new());
+
+impl PoolId {
+    fn new() -> Result<Self, PoolError> {
+        let mut used = lock(&POOL_IDS);
+        (1..=u16::MAX).find(|&id| used.insert(id)).map(Self).ok_or_else(|| {
+            PoolError::new(PoolErrorKind::Config, "65,535 pools exist already", "share them")
+        })
+    }
+}
+
+impl Drop for PoolId {
+    fn drop(&mut self) {
+        lock(&POOL_IDS).remove(&self.0);
+    }
+}
+
+fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
+    mutex.lock().unwrap_or_else(PoisonError::into_inner)
+}
+
+#[derive(Default)]
+struct Books {
+    caches: Vec<Level>,
+    uncached_calls: u64,
+    until_all_home: Option<Arc<Shared>>,
+}
+
+pub(crate) struct Shared {
+    pub free: FreeList<Buffer>,
+    /// The state of a buffer that holds an empty frame.
+    pub blank: Frame,
+    pub info: PoolInfo,
+    pub stride: usize,
+    pub region: Region,
+    pub records: MmapRaw,
+    books: Mutex<Books>,
+    _id: PoolId,
+}
+
+impl Shared {
+    pub fn register_cache(&self) -> Level {
+        let level = Level::default();
+        lock(&self.books).caches.push(level.clone());
+        level
+    }
+
+    pub fn forget_cache(&self, level: &Level) {
+        lock(&self.books).caches.retain(|other| !Arc::ptr_eq(other, level));
+    }
+
+    fn all_home(&self) -> bool {
+        self.free.len() == self.info.buffers
+    }
+
+    /// Fills as much of `out` as it can with free buffers, whose records are stale.
+    pub fn take(&self, out: &mut [Buffer]) -> usize {
+        match Cache::find(self) {
+            Some(cache) => cache.take(out),
+            None => {
+                lock(&self.books).uncached_calls += 1;
+                self.free.take_loose(out)
+            }
+        }
+    }
+
+    /// An empty packet.
+    #[inline]
+    pub fn alloc(&self) -> Option<Packet> {
+        let mut buffer = Buffer::DANGLING;
+        match Cache::find(self).and_then(|cache| cache.pop(1)) {
+            Some(top) => buffer = top[0],
+            None if self.take(slice::from_mut(&mut buffer)) == 1 => {}
+            None => return None,
+        }
+        // SAFETY: the buffer was free and is now ours, and a blank frame is a valid one.
+        unsafe {
+            buffer.record_mut().frame = self.blank;
+            Some(raw::into_packet(buffer))
+        }
+    }
+
+    /// Frees single buffers; links between them are ignored.
+    ///
+    /// # Safety
+    /// The caller owns at least one buffer, all of this pool, and gives them up. `this` comes
+    /// from `Arc::as_ptr`.
+    #[inline(never)]
+    pub unsafe fn put(this: *const Self, buffers: &[Buffer]) {
+        if let Some(cache) = Cache::find(this) {
+            return cache.put(buffers);
+        }
+        // SAFETY: our buffers are away, so the pool is alive. The extra reference keeps it so
+        // until we have let go of its lock.
+        let shared = unsafe {
+            Arc::increment_strong_count(this);
+            Arc::from_raw(this)
+        };
+        let mut books = lock(&shared.books);
+        books.uncached_calls += 1;
+        shared.free.put_loose(buffers);
+        if shared.all_home() {
+            books.until_all_home = None;
+        }
+    }
+}
+
+/// The one owner behind all clones of a `Pool`.
+struct Handle(Arc<Shared>);
+
+impl Drop for Handle {
+    fn drop(&mut self) {
+        // Caches hold handles, so none is left and every later free takes this lock.
+        let mut books = lock(&self.0.books);
+        if !self.0.all_home() {
+            books.until_all_home = Some(self.0.clone());
+        }
+    }
+}
+
+/// A fixed number of equal buffers in one region of memory. Clones share it.
+///
+/// The memory is released once no clone remains and every buffer is home, so packets may outlive
+/// the pool's handles. It is not inherited across `fork`.
+#[derive(Clone)]
+pub struct Pool {
+    /// A copy of the handle's pointer, which saves the packet path a load.
+    shared: Arc<Shared>,
+    _handle: Arc<Handle>,
+}
+
+impl Pool {
+    /// The default of [`PoolBuilder::buffer_size`].
+    pub const DEFAULT_BUFFER_SIZE: usize = 2048;
+    /// The default of [`PoolBuilder::cache_size`] in all but small pools.
+    pub const DEFAULT_CACHE_SIZE: usize = 1024;
+
+    /// Starts a pool of 1 to 16,777,216 buffers.
+    pub fn builder(buffers: usize) -> PoolBuilder {
+        PoolBuilder::new(buffers)
+    }
+
+    pub(crate) fn create(config: &PoolBuilder) -> Result<Self, PoolError> {
+        let id = PoolId::new()?;
+        let (count, stride) = (config.buffers, config.stride());
+        let mut region = Region::new(count * stride, config.huge_pages, config.numa_node)?;
+        let records = region::private_mapping(count * size_of::<Record>(), region.numa_node)?;
+        let first_record = records.as_mut_ptr().cast::<Record>();
+        // SAFETY: each index is inside the mapping, whose address is not null.
+        let buffer = |index| Buffer(unsafe { NonNull::new_unchecked(first_record.add(index)) });
+        let buffers: Vec<Buffer> = (0..count).map(buffer).collect();
+        let shared = Arc::new(Shared {
+            free: FreeList::new(&buffers, (config.cache_size / 4).clamp(1, 256)),
+            blank: Frame { offset: config.headroom as u16, pool_id: id.0, ..Frame::default() },
+            info: PoolInfo {
+                buffers: count,
+                buffer_size: config.buffer_size,
+                headroom: config.headroom,
+                cache_size: config.cache_size,
+                bytes: region.map.len(),
+                page_size: region.page_size,
+                huge_pages: region.huge,
+                numa_node: region.numa_node,
+                warnings: std::mem::take(&mut region.warnings),
+            },
+            stride,
+            region,
+            records,
+            books: Mutex::default(),
+            _id: id,
+        });
+        for (index, buffer) in buffers.iter().enumerate() {
+            // SAFETY: the record and its buffer are inside their mappings, which no one else has.
+            unsafe {
+                buffer.as_ptr().write(Record {
+                    start: NonNull::new_unchecked(
+                        shared.region.map.as_mut_ptr().add(index * stride),
+                    ),
+                    frame: shared.blank,
+                    mark: 0,
+                    segment_size: 0,
+                    insert_vlan: 0,
+                    timestamp: 0,
+                    next: None,
+                    pool: NonNull::new_unchecked(Arc::as_ptr(&shared).cast_mut()),
+                    capacity: (config.headroom + config.buffer_size) as u16,
+                });
+            }
+        }
+        Ok(Self { _handle: Arc::new(Handle(shared.clone())), shared })
+    }
+
+    #[inline(always)]
+    pub(crate) fn shared(&self) -> &Shared {
+        &self.shared
+    }
+
+    #[inline(always)]
+    pub(crate) fn shared_ptr(&self) -> *const Shared {
+        Arc::as_ptr(&self.shared)
+    }
+
+    /// Gives this thread a cache until the guard is dropped. Call it in each thread that handles
+    /// packets: without one all still works, but each allocation and free takes a lock.
+    pub fn thread_cache(&self) -> ThreadCache {
+        ThreadCache::new(self)
+    }
+
+    /// An empty packet, or `None` if the pool has no free buffer.
+    #[inline]
+    pub fn alloc(&self) -> Option<Packet> {
+        self.shared.alloc()
+    }
+
+    /// A packet that holds a copy of `frame`, chained if one buffer is too small, or `None` if
+    /// the pool has too few free buffers.
+    pub fn alloc_from(&self, frame: &[u8]) -> Option<Packet> {
+        let mut packet = self.alloc()?;
+        packet.extend_from_slice(frame).ok()?;
+        Some(packet)
+    }
+
+    /// Appends up to `count` empty packets to `burst`, and returns how many.
+    pub fn alloc_burst(&self, burst: &mut Burst, count: usize) -> usize {
+        let spare = raw::spare(burst);
+        let count = count.min(spare.len());
+        let taken = self.shared.take(&mut spare[..count]);
+        for buffer in &spare[..taken] {
+            // SAFETY: the buffer was free and is now ours.
+            unsafe { buffer.record_mut().frame = self.shared.blank };
+        }
+        // SAFETY: that many spare slots now hold valid packets.
+        unsafe { raw::appended(burst, taken) };
+        taken
+    }
+
+    /// Whether `packet` came from this pool.
+    #[inline]
+    pub fn owns(&self, packet: &Packet) -> bool {
+        packet.record().frame.pool_id == self.shared.blank.pool_id
+    }
+
+    /// What the pool turned out to be.
+    pub fn info(&self) -> &PoolInfo {
+        &self.shared.info
+    }
+
+    /// Where its buffers are. Takes a lock, which threads with a cache never wait for.
+    pub fn stats(&self) -> PoolStats {
+        let books = lock(&self.shared.books);
+        let cached: usize = books.caches.iter().map(|level| level.load(Relaxed)).sum();
+        let free = (self.shared.free.len() + cached).min(self.info().buffers);
+        let in_use = self.info().buffers - free;
+        PoolStats { free, cached, in_use, uncached_calls: books.uncached_calls }
+    }
+}
+
+impl fmt::Debug for Pool {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_tuple("Pool").field(self.info()).finish()
+    }
+}

@@ -1,0 +1,181 @@
+//! What Ringport's back ends need beneath the safe API. Not a stable interface.
+
+use std::mem::ManuallyDrop;
+use std::os::fd::{AsFd, BorrowedFd};
+use std::ptr::{self, NonNull};
+
+use crate::cache::Cache;
+use crate::pool::Shared;
+pub use crate::record::{Buffer, Frame, Record, request, status};
+use crate::{Burst, Packet, Pool};
+
+/// How a pool's memory is laid out: buffer `i` starts at `base + i * stride`, and its record is
+/// `records[i]`.
+#[derive(Clone, Copy, Debug)]
+pub struct Layout {
+    /// The region's first byte, aligned to its pages.
+    pub base: *mut u8,
+    /// The region's size, in whole pages.
+    pub bytes: usize,
+    /// A multiple of the size of a record.
+    pub stride: usize,
+    /// The first record.
+    pub records: *mut Record,
+    /// The number of buffers.
+    pub buffers: usize,
+    /// The state of a buffer that holds an empty frame after the pool's headroom.
+    pub blank: Frame,
+}
+
+// SAFETY: these are only addresses; every access through them is unsafe.
+unsafe impl Send for Layout {}
+// SAFETY: as above.
+unsafe impl Sync for Layout {}
+
+impl Layout {
+    /// The buffer with this index.
+    #[inline]
+    pub fn buffer(&self, index: usize) -> Option<Buffer> {
+        NonNull::new(self.records.wrapping_add(index)).filter(|_| index < self.buffers).map(Buffer)
+    }
+}
+
+/// The layout of `pool`, valid while the pool lives.
+pub fn layout(pool: &Pool) -> Layout {
+    let shared = pool.shared();
+    Layout {
+        base: shared.region.map.as_mut_ptr(),
+        bytes: shared.info.bytes,
+        stride: shared.stride,
+        records: shared.records.as_mut_ptr().cast(),
+        buffers: shared.info.buffers,
+        blank: shared.blank,
+    }
+}
+
+/// The memfd behind the region.
+///
+/// # Safety
+/// Whoever is given it can write to any packet, so the caller vouches for them.
+pub unsafe fn memfd(pool: &Pool) -> BorrowedFd<'_> {
+    pool.shared().region.file.as_fd()
+}
+
+/// Fills as much of `out` as it can with free buffers, which the caller then owns. Their records'
+/// `frame` is stale, and must be written before they become packets.
+#[inline(always)]
+pub fn take(pool: &Pool, out: &mut [Buffer]) -> usize {
+    match Cache::find(pool.shared_ptr()).and_then(|cache| cache.pop(out.len())) {
+        Some(top) => {
+            out.copy_from_slice(top);
+            out.len()
+        }
+        None => pool.shared().take(out),
+    }
+}
+
+/// Takes `count` buffers straight off this thread's cache, if it has that many.
+///
+/// # Safety
+/// The slice is read before this thread next uses the pool.
+#[inline(always)]
+pub unsafe fn take_cached(pool: &Pool, count: usize) -> Option<&[Buffer]> {
+    Cache::find(pool.shared_ptr())?.pop(count)
+}
+
+/// Frees single buffers without touching their records; links between them are ignored.
+///
+/// # Safety
+/// The caller owns the buffers, all of `pool`, and no device will touch them again.
+#[inline(always)]
+pub unsafe fn put(pool: &Pool, buffers: &[Buffer]) {
+    // SAFETY: the caller's promise; `pool` keeps the pointer good even for no buffers.
+    unsafe { put_with(pool, buffers, |room| room.copy_from_slice(buffers)) }
+}
+
+/// [`put`], with the caller's own way to copy all of `buffers` to a slice of the same length.
+///
+/// # Safety
+/// As for [`put`], and `copy` does that and nothing else.
+#[inline(always)]
+pub unsafe fn put_with(pool: &Pool, buffers: &[Buffer], copy: impl FnOnce(&mut [Buffer])) {
+    match Cache::find(pool.shared_ptr()).and_then(|cache| cache.grow(buffers.len())) {
+        Some(room) => copy(room),
+        // SAFETY: the caller's promise.
+        None => unsafe { Shared::put(pool.shared_ptr(), buffers) },
+    }
+}
+
+/// Gives up a packet's ownership of its buffers.
+#[inline(always)]
+pub fn into_buffer(packet: Packet) -> Buffer {
+    ManuallyDrop::new(packet).0
+}
+
+/// Makes a packet of a buffer.
+///
+/// # Safety
+/// The caller owns the buffer and its chain, no device will touch them, and their records are valid.
+#[inline(always)]
+pub unsafe fn into_packet(buffer: Buffer) -> Packet {
+    Packet(buffer)
+}
+
+/// A packet's first record.
+#[inline(always)]
+pub fn record(packet: &Packet) -> &Record {
+    packet.record()
+}
+
+/// A packet's buffers in order, which it still owns.
+#[inline(always)]
+pub fn chain(packet: &Packet) -> impl Iterator<Item = Buffer> {
+    packet.buffers()
+}
+
+/// Gives a packet a time of arrival.
+#[inline]
+pub fn set_timestamp(packet: &mut Packet, nanoseconds: u64) {
+    let record = packet.record_mut();
+    record.timestamp = nanoseconds;
+    record.frame.status |= status::STAMPED;
+}
+
+/// The first buffers of some packets, which still own them.
+#[inline(always)]
+pub fn buffers(packets: &[Packet]) -> &[Buffer] {
+    // SAFETY: a packet is a transparent buffer.
+    unsafe { std::slice::from_raw_parts(packets.as_ptr().cast(), packets.len()) }
+}
+
+/// The unused slots of a burst.
+#[inline(always)]
+pub fn spare(burst: &mut Burst) -> &mut [Buffer] {
+    // SAFETY: a burst's length never exceeds its capacity.
+    unsafe { burst.slots.get_unchecked_mut(burst.len..) }
+}
+
+/// Makes packets of the first `count` [`spare`] slots.
+///
+/// # Safety
+/// There are that many, and each meets the terms of [`into_packet`].
+#[inline(always)]
+pub unsafe fn appended(burst: &mut Burst, count: usize) {
+    debug_assert!(count <= burst.room());
+    burst.len += count;
+}
+
+/// Removes the first `count` packets of a burst without freeing them.
+///
+/// # Safety
+/// There are that many, and the caller has taken over their buffers.
+#[inline(always)]
+pub unsafe fn consumed(burst: &mut Burst, count: usize) {
+    debug_assert!(count <= burst.len);
+    burst.len -= count;
+    if burst.len > 0 {
+        let slots = burst.slots.as_mut_ptr();
+        // SAFETY: both ranges lie within the old length.
+        unsafe { ptr::copy(slots.add(count), slots, burst.len) };
+    }
+}

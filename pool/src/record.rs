@@ -1,0 +1,159 @@
+//! The record that describes one buffer, and the raw pointer to it that rings hold.
+
+use std::mem::offset_of;
+use std::ptr::NonNull;
+
+use crate::pool::Shared;
+
+/// Bits of [`Frame::requests`]: whatever makes a packet more than one plain segment.
+pub mod request {
+    /// [`Record::next`](super::Record::next) is the following segment.
+    pub const CHAINED: u16 = 1 << 0;
+    /// Fill in the IPv4 header checksum and the TCP or UDP checksum.
+    pub const CHECKSUMS: u16 = 1 << 1;
+    /// Cut the TCP payload into pieces of [`Record::segment_size`](super::Record::segment_size).
+    pub const SEGMENTATION: u16 = 1 << 2;
+    /// Insert the tag [`Record::insert_vlan`](super::Record::insert_vlan).
+    pub const INSERT_VLAN: u16 = 1 << 3;
+}
+
+/// Bits of [`Frame::status`]. Those that a ConnectX reports lie where it puts them, so that
+/// receiving needs a mask and no translation.
+pub mod status {
+    /// The IPv4 header checksum is right.
+    pub const IP_OK: u16 = 1 << 1;
+    /// The TCP or UDP checksum is right.
+    pub const L4_OK: u16 = 1 << 2;
+    /// `IP_OK` and `L4_OK` are verdicts, for the headers that the type bits name.
+    pub const CHECKED: u16 = 1 << 3;
+    /// `Frame::hash` is valid if the frame is IP.
+    pub const HASHED: u16 = 1 << 4;
+    /// `Record::mark` is valid.
+    pub const MARKED: u16 = 1 << 5;
+    /// `Record::timestamp` is valid.
+    pub const STAMPED: u16 = 1 << 6;
+    /// `Frame::vlan` was taken out of the frame.
+    pub const VLAN_STRIPPED: u16 = 1 << 8;
+    /// The frame is IPv6.
+    pub const IPV6: u16 = 1 << 10;
+    /// The frame is IPv4.
+    pub const IPV4: u16 = 2 << 10;
+    /// Not zero for TCP and UDP.
+    pub const L4_TYPE: u16 = 7 << 12;
+    /// The frame is an IP fragment.
+    pub const FRAGMENT: u16 = 1 << 15;
+}
+
+/// The part of a record that is rewritten, in one store, each time its buffer is handed out.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+#[repr(C)]
+pub struct Frame {
+    /// Bytes in this segment. `offset + len` never exceeds [`Record::capacity`].
+    pub len: u16,
+    /// Where they begin in the buffer.
+    pub offset: u16,
+    /// Bits from [`request`].
+    pub requests: u16,
+    /// The pool's number, unique among live pools.
+    pub pool_id: u16,
+    /// The RSS hash.
+    pub hash: u32,
+    /// Bits from [`status`].
+    pub status: u16,
+    /// The stripped tag, in network order.
+    pub vlan: [u8; 2],
+}
+
+/// One buffer's metadata, in a cache line of its own. Fields after `frame` mean something only
+/// while a bit in `frame` says so, and so need no reset.
+#[repr(C, align(64))]
+pub struct Record {
+    /// The buffer's first byte. Never changes.
+    pub start: NonNull<u8>,
+    /// See [`Frame`].
+    pub frame: Frame,
+    /// The mark that a flow rule gave.
+    pub mark: u32,
+    /// TCP payload bytes in each piece.
+    pub segment_size: u16,
+    /// The tag to insert.
+    pub insert_vlan: u16,
+    /// Time of arrival in nanoseconds.
+    pub timestamp: u64,
+    /// The following segment.
+    pub next: Option<Buffer>,
+    pub(crate) pool: NonNull<Shared>,
+    /// The buffer's size, headroom included. Never changes.
+    pub capacity: u16,
+}
+
+// Vector code loads the first 16 bytes to send, and stores `frame` whole to receive.
+const _: () = assert!(size_of::<Record>() == 64 && size_of::<Frame>() == 16);
+const _: () = assert!(offset_of!(Record, start) == 0 && offset_of!(Record, frame) == 8);
+
+/// A pointer to a record that does not track ownership. It has the layout of a `Packet`.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[repr(transparent)]
+pub struct Buffer(pub(crate) NonNull<Record>);
+
+// SAFETY: it is only an address; every access through it is unsafe and needs ownership.
+unsafe impl Send for Buffer {}
+// SAFETY: as above.
+unsafe impl Sync for Buffer {}
+
+impl Buffer {
+    /// A filler for slots that hold no buffer.
+    pub const DANGLING: Self = Self(NonNull::dangling());
+
+    /// The record's address.
+    #[inline(always)]
+    pub fn as_ptr(self) -> *mut Record {
+        self.0.as_ptr()
+    }
+
+    /// The record.
+    ///
+    /// # Safety
+    /// The caller owns the buffer, and does not change the record while the reference lives.
+    #[inline(always)]
+    pub unsafe fn record<'a>(self) -> &'a Record {
+        // SAFETY: a pool stays mapped while any of its buffers is away.
+        unsafe { self.0.as_ref() }
+    }
+
+    /// The record, to change.
+    ///
+    /// # Safety
+    /// The caller owns the buffer, holds no other reference to the record, and keeps the
+    /// promises made on its fields.
+    #[inline(always)]
+    pub unsafe fn record_mut<'a>(mut self) -> &'a mut Record {
+        // SAFETY: as in `record`, and the caller has sole access.
+        unsafe { self.0.as_mut() }
+    }
+}
+
+impl Record {
+    /// The first byte of this segment.
+    #[inline(always)]
+    pub fn data(&self) -> *mut u8 {
+        self.start.as_ptr().wrapping_add(self.frame.offset.into())
+    }
+
+    /// The following segment, if there is one.
+    #[inline(always)]
+    pub fn following(&self) -> Option<Buffer> {
+        if self.frame.requests & request::CHAINED == 0 { None } else { self.next }
+    }
+
+    /// Makes `next` the following segment.
+    #[inline(always)]
+    pub fn link(&mut self, next: Buffer) {
+        self.frame.requests |= request::CHAINED;
+        self.next = Some(next);
+    }
+
+    pub(crate) fn tailroom(&self) -> usize {
+        usize::from(self.capacity - self.frame.offset - self.frame.len)
+    }
+}
