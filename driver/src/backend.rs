@@ -1,0 +1,113 @@
+//! What each kind of port supplies. None of this is public, so it can change.
+
+use std::os::fd::BorrowedFd;
+use std::sync::Arc;
+use std::time::Duration;
+
+use crate::config::Config;
+use crate::counters::Counters;
+use crate::error::unknown_word;
+use crate::spec::Keys;
+use crate::{Burst, Drops, Error, Event, Link, Pool, PortInfo, PortProbe, Result, null};
+
+/// A kind of port, holding the settings from its own keys.
+pub(crate) trait Backend {
+    fn probe(&self, config: &Config, buffer_size: usize) -> Result<PortProbe>;
+    fn open(&self, config: &Config, pool: &Pool) -> Result<Opened>;
+}
+
+/// Reads a kind's own keys. It must not touch the device.
+type Parse = fn(&Config, &mut Keys) -> Result<Box<dyn Backend>>;
+
+const KINDS: &[(&str, Parse)] = &[("null", null::parse)];
+
+pub(crate) fn select(
+    kind: Option<&str>,
+    config: &Config,
+    keys: &mut Keys,
+) -> Result<Box<dyn Backend>> {
+    let kind = kind.unwrap_or("rdma");
+    match KINDS.iter().find(|(name, _)| *name == kind) {
+        Some((_, parse)) => parse(config, keys),
+        None => {
+            let names: Vec<&str> = KINDS.iter().map(|&(name, _)| name).collect();
+            Err(unknown_word("a kind of port", kind, &names))
+        }
+    }
+}
+
+/// An open port. Its parts keep alive whatever they need, so they may be dropped in any order.
+pub(crate) struct Opened {
+    pub info: PortInfo,
+    pub control: Arc<dyn Control>,
+    pub rx: Vec<Box<dyn RxPath>>,
+    pub tx: Vec<Box<dyn TxPath>>,
+}
+
+/// The slow side of a port. Queues never wait for it.
+pub(crate) trait Control: Send + Sync {
+    fn link(&self) -> Result<Link>;
+
+    /// The next event of the device or link. Never blocks.
+    fn poll_event(&self) -> Option<Event> {
+        None
+    }
+
+    /// Adds the drops that belong to no queue, such as the card's or the kernel's.
+    fn add_drops(&self, _drops: &mut Drops) {}
+}
+
+/// A receive queue. `RxQueue` documents each call.
+pub(crate) trait RxPath: Send {
+    fn recv(&mut self, burst: &mut Burst) -> Result<usize>;
+    fn counters(&self) -> &Arc<Counters>;
+    fn dump(&self) -> String;
+
+    /// Buffers that the queue holds.
+    fn buffers(&self) -> usize {
+        0
+    }
+
+    fn is_finished(&self) -> bool {
+        false
+    }
+
+    fn wake_fd(&self) -> Option<BorrowedFd<'_>> {
+        None
+    }
+
+    /// A queue that cannot sleep always has work to do.
+    fn arm(&mut self) -> Result<bool> {
+        Ok(false)
+    }
+
+    fn set_moderation(&mut self, _packets: u16, _delay: Duration) -> Result<()> {
+        Err(Error::unsupported("this port lacks moderation", "check Port::info first"))
+    }
+}
+
+/// A send queue. `TxQueue` documents each call.
+pub(crate) trait TxPath: Send {
+    fn send(&mut self, burst: &mut Burst) -> Result<usize>;
+    fn reclaim(&mut self) -> Result<usize>;
+    fn counters(&self) -> &Arc<Counters>;
+    fn dump(&self) -> String;
+
+    /// Buffers whose packets are not yet known to have left.
+    fn pending(&self) -> usize;
+}
+
+/// Refuses a pool that could not fill a port's receive rings and leave a buffer over.
+pub(crate) fn check_pool(pool: &Pool, needed: usize) -> Result<()> {
+    let (size, free) = (pool.info().buffers, pool.stats().free);
+    if free > needed {
+        return Ok(());
+    }
+    Err(Error::config(
+        format!("the receive rings take {needed} buffers, and the pool has {free} of {size} free"),
+        format!(
+            "make the pool larger than {} buffers, or use fewer queues or a smaller rx-ring",
+            size - free + needed
+        ),
+    ))
+}

@@ -1,0 +1,194 @@
+use std::{fmt, io};
+
+use ringport_pool::{PoolError, PoolErrorKind};
+
+/// The result of a call that can fail.
+pub type Result<T, E = Error> = std::result::Result<T, E>;
+
+/// The class of an [`Error`].
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub enum ErrorKind {
+    /// A port spec, setting or rule is wrong. Nothing was changed.
+    Config,
+    /// There is no such device, file or library.
+    NotFound,
+    /// The process lacks a privilege.
+    Permission,
+    /// The device or back end lacks a feature that was required.
+    Unsupported,
+    /// Memory, locked memory or a table in the device ran out.
+    Resources,
+    /// A packet came from another pool than the port's.
+    ForeignPacket,
+    /// The device is gone. Every later call fails likewise; drop the port and open it again.
+    Removed,
+    /// Any other failure of the device or the system.
+    Io,
+}
+
+/// A failure, with its cause and, where one is known, its remedy.
+///
+/// Traffic never causes one: a bad frame is dropped and counted.
+#[derive(Clone)]
+pub struct Error(Box<Details>);
+
+#[derive(Clone)]
+struct Details {
+    kind: ErrorKind,
+    reason: String,
+    operation: Option<&'static str>,
+    device: Option<String>,
+    errno: Option<i32>,
+    remedy: Option<String>,
+}
+
+impl Error {
+    #[cold]
+    pub(crate) fn new(kind: ErrorKind, reason: impl Into<String>) -> Self {
+        let reason = reason.into();
+        Self(Box::new(Details {
+            kind,
+            reason,
+            operation: None,
+            device: None,
+            errno: None,
+            remedy: None,
+        }))
+    }
+
+    #[cold]
+    pub(crate) fn config(reason: impl Into<String>, remedy: impl Into<String>) -> Self {
+        Self::new(ErrorKind::Config, reason).with_remedy(remedy)
+    }
+
+    #[cold]
+    pub(crate) fn unsupported(reason: impl Into<String>, remedy: impl Into<String>) -> Self {
+        Self::new(ErrorKind::Unsupported, reason).with_remedy(remedy)
+    }
+
+    /// A failed call. `operation` completes "cannot ...".
+    #[cold]
+    pub(crate) fn os(operation: &'static str, cause: &io::Error) -> Self {
+        let kind = match cause.raw_os_error() {
+            Some(libc::EPERM | libc::EACCES) => ErrorKind::Permission,
+            Some(libc::ENOENT | libc::ENODEV) => ErrorKind::NotFound,
+            Some(libc::EOPNOTSUPP | libc::ENOSYS) => ErrorKind::Unsupported,
+            Some(libc::ENOMEM | libc::ENOSPC | libc::EMFILE) => ErrorKind::Resources,
+            _ => ErrorKind::Io,
+        };
+        let mut error = Self::new(kind, format!("cannot {operation}: {cause}"));
+        error.0.operation = Some(operation);
+        error.0.errno = cause.raw_os_error();
+        error
+    }
+
+    #[cold]
+    pub(crate) fn foreign_packet() -> Self {
+        Self::new(ErrorKind::ForeignPacket, "a packet to send is from another pool")
+            .with_remedy("open all ports on one pool, or copy the packet with Pool::alloc_from")
+    }
+
+    pub(crate) fn with_remedy(mut self, remedy: impl Into<String>) -> Self {
+        self.0.remedy = Some(remedy.into());
+        self
+    }
+
+    pub(crate) fn with_kind(mut self, kind: ErrorKind) -> Self {
+        self.0.kind = kind;
+        self
+    }
+
+    /// Names the port or device, unless one is named already.
+    pub(crate) fn on(mut self, device: &str) -> Self {
+        self.0.device.get_or_insert_with(|| quotable(device));
+        self
+    }
+
+    /// The class of failure.
+    pub fn kind(&self) -> ErrorKind {
+        self.0.kind
+    }
+
+    /// What went wrong, without the device and the remedy.
+    pub fn reason(&self) -> &str {
+        &self.0.reason
+    }
+
+    /// The step that the system refused, if it was one.
+    pub fn operation(&self) -> Option<&str> {
+        self.0.operation
+    }
+
+    /// The port or device concerned.
+    pub fn device(&self) -> Option<&str> {
+        self.0.device.as_deref()
+    }
+
+    /// The system's error number.
+    pub fn errno(&self) -> Option<i32> {
+        self.0.errno
+    }
+
+    /// What to do about it.
+    pub fn remedy(&self) -> Option<&str> {
+        self.0.remedy.as_deref()
+    }
+}
+
+/// A user's text, shortened and with control characters escaped, fit for a one-line message.
+pub(crate) fn quotable(text: &str) -> String {
+    const LONGEST: usize = 120;
+    let mut safe = String::new();
+    for letter in text.chars().take(LONGEST) {
+        if letter.is_control() { safe.extend(letter.escape_default()) } else { safe.push(letter) }
+    }
+    if text.chars().nth(LONGEST).is_some() {
+        safe.push_str("...");
+    }
+    safe
+}
+
+/// Refuses `word` as no `what`, naming the nearest of `allowed` and listing them all.
+#[cold]
+pub(crate) fn unknown_word(what: &str, word: &str, allowed: &[&str]) -> Error {
+    let word = quotable(word);
+    let distance = |other: &str| strsim::damerau_levenshtein(&word.to_lowercase(), other);
+    let nearest = allowed.iter().min_by_key(|other| distance(other));
+    let guess = nearest
+        .filter(|other| distance(other) <= 1 + other.len() / 4)
+        .map_or(String::new(), |other| format!("did you mean `{other}`? "));
+    Error::config(
+        format!("`{word}` is not {what}"),
+        format!("{guess}choose from {}", allowed.join(", ")),
+    )
+}
+
+impl fmt::Display for Error {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        if let Some(device) = self.device().filter(|device| !device.is_empty()) {
+            write!(f, "{device}: ")?;
+        }
+        f.write_str(self.reason())?;
+        self.remedy().map_or(Ok(()), |remedy| write!(f, "; {remedy}"))
+    }
+}
+
+/// As `Display`, so that `?` in `main` prints the remedy readably.
+impl fmt::Debug for Error {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "{:?}: {self}", self.kind())
+    }
+}
+
+impl std::error::Error for Error {}
+
+impl From<PoolError> for Error {
+    fn from(error: PoolError) -> Self {
+        let kind = match error.kind() {
+            PoolErrorKind::Config => ErrorKind::Config,
+            _ => ErrorKind::Resources,
+        };
+        Self::new(kind, error.reason()).with_remedy(error.remedy())
+    }
+}

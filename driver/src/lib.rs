@@ -1,0 +1,64 @@
+//! A poll-mode packet I/O driver.
+//!
+//! Open a [`Port`] on a [`Pool`], give each thread its own [`RxQueue`] and [`TxQueue`], and move
+//! [`Burst`]s between them. Neither call blocks, locks or allocates.
+//!
+//! ```
+//! use ringport::{Burst, Pool, Port};
+//!
+//! let pool = Pool::builder(8192).build()?;
+//! // On a ConnectX this would be "rdma:enp1s0f0".
+//! let (port, mut queues) = Port::builder("null:").open(&pool)?;
+//! let (rx, tx) = (&mut queues.rx[0], &mut queues.tx[0]);
+//!
+//! let _cache = pool.thread_cache();
+//! let mut burst = Burst::with_capacity(256);
+//! for _ in 0..10 {
+//!     rx.recv(&mut burst)?;
+//!     burst.retain(|packet| packet.len() >= 60);
+//!     tx.send(&mut burst)?;
+//! }
+//! assert_eq!(port.stats().tx.packets, 2560);
+//! # Ok::<(), ringport::Error>(())
+//! ```
+//!
+//! The library has no global set-up, starts no thread, installs no signal handler and prints
+//! nothing.
+
+mod backend;
+mod class;
+mod config;
+mod counters;
+mod error;
+mod event;
+mod features;
+mod info;
+mod mac;
+#[allow(unsafe_code)]
+mod netdev;
+mod null;
+mod port;
+mod queue;
+mod rate;
+mod rss;
+mod spec;
+mod stats;
+mod trace;
+
+pub use class::Class;
+pub use config::{PortBuilder, Receive};
+pub use error::{Error, ErrorKind, Result};
+pub use event::{Direction, Event, Fault, FaultKind, Link};
+pub use features::Features;
+pub use info::{PortInfo, PortProbe};
+pub use mac::MacAddr;
+pub use port::{Port, Queues};
+pub use queue::{RxQueue, TxQueue};
+pub use rate::BitRate;
+pub use ringport_pool::{
+    Burst, Checksum, HugePages, NoRoom, Packet, Pool, PoolBuilder, PoolError, PoolErrorKind,
+    PoolInfo, PoolStats, ThreadCache,
+};
+pub use rss::RssKey;
+pub use stats::{DropReason, Drops, PortStats, QueueStats, Totals};
+pub use trace::Traced;

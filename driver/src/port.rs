@@ -1,0 +1,123 @@
+//! The control side of an open port.
+
+use std::fmt;
+use std::ops::Range;
+use std::sync::Arc;
+use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
+
+use crate::backend::{Control, Opened};
+use crate::config::Config;
+use crate::counters::Counters;
+use crate::{
+    Direction, Event, Link, PortBuilder, PortInfo, PortStats, QueueStats, Result, RxQueue, TxQueue,
+    stats,
+};
+
+/// An open port: its settings, counters and events. The packets go through its [`Queues`].
+///
+/// It is `Sync`, and no call on it makes a queue wait. The port and its queues may be dropped in
+/// any order; the device is released with the last of them.
+pub struct Port {
+    info: PortInfo,
+    pub(crate) control: Arc<dyn Control>,
+    watched: Vec<Watched>,
+}
+
+/// A port's queues, each to be moved to the thread that polls it. Those of the default class come
+/// first, then each class's in order.
+#[derive(Debug)]
+#[non_exhaustive]
+pub struct Queues {
+    /// The receive queues.
+    pub rx: Vec<RxQueue>,
+    /// The send queues.
+    pub tx: Vec<TxQueue>,
+}
+
+/// The port's view of one queue.
+struct Watched {
+    direction: Direction,
+    index: usize,
+    class: usize,
+    counters: Arc<Counters>,
+    reported_faults: AtomicU64,
+}
+
+impl Watched {
+    fn new_fault(&self) -> Option<Event> {
+        let (faults, fault) = self.counters.faults();
+        let count = faults.saturating_sub(self.reported_faults.fetch_max(faults, Relaxed));
+        let (direction, queue) = (self.direction, self.index);
+        (count > 0).then_some(Event::QueueFault { direction, queue, fault, count })
+    }
+}
+
+impl Port {
+    /// Starts a port from its spec, `KIND:TARGET[,key=value...]`, such as `rdma:mlx5_0,queues=2`.
+    /// A wrong spec is reported when the builder is used.
+    pub fn builder(spec: impl AsRef<str>) -> PortBuilder {
+        PortBuilder::new(spec.as_ref())
+    }
+
+    pub(crate) fn assemble(opened: Opened, config: &Config) -> (Self, Queues) {
+        let Opened { mut info, control, rx, tx } = opened;
+        (info.rx_queues, info.tx_queues) = (rx.len(), tx.len());
+        let lacking = config.preferred - info.features;
+        if !lacking.is_empty() {
+            info.warnings.push(format!("{lacking} was preferred, but this port lacks it"));
+        }
+        let mut watched = Vec::new();
+        let mut watch = |direction, index, ranges: &[Range<usize>], counters: &Arc<Counters>| {
+            let class = ranges.iter().position(|range| range.contains(&index)).unwrap_or(0);
+            let (counters, reported_faults) = (counters.clone(), AtomicU64::new(0));
+            watched.push(Watched { direction, index, class, counters, reported_faults });
+            class
+        };
+        let mut queues = Queues { rx: Vec::new(), tx: Vec::new() };
+        for (index, path) in rx.into_iter().enumerate() {
+            let class = watch(Direction::Rx, index, &config.rx_ranges(), path.counters());
+            queues.rx.push(RxQueue::new(path, index, class));
+        }
+        for (index, path) in tx.into_iter().enumerate() {
+            let class = watch(Direction::Tx, index, &config.tx_ranges(), path.counters());
+            queues.tx.push(TxQueue::new(path, index, class));
+        }
+        (Self { info, control, watched }, queues)
+    }
+
+    /// What is in force.
+    pub fn info(&self) -> &PortInfo {
+        &self.info
+    }
+
+    /// The counters now. They stay readable after the queues are dropped.
+    pub fn stats(&self) -> PortStats {
+        let read = |direction| -> Vec<QueueStats> {
+            let queues = self.watched.iter().filter(|queue| queue.direction == direction);
+            queues.map(|queue| queue.counters.read(queue.class)).collect()
+        };
+        let (rx_queues, tx_queues) = (read(Direction::Rx), read(Direction::Tx));
+        let (mut rx, tx) = (stats::sum(&rx_queues), stats::sum(&tx_queues));
+        self.control.add_drops(&mut rx.drops);
+        PortStats { rx, tx, rx_queues, tx_queues }
+    }
+
+    /// The link's state now.
+    pub fn link(&self) -> Result<Link> {
+        self.control.link().map_err(|error| error.on(&self.info.spec))
+    }
+
+    /// The next event, if there is one. Never blocks.
+    ///
+    /// Call it a few times a second from a thread that is not polling queues: a removed device
+    /// is silent on the packet path, and this is how the queues learn of it and of a new MTU.
+    pub fn poll_event(&self) -> Option<Event> {
+        self.control.poll_event().or_else(|| self.watched.iter().find_map(Watched::new_fault))
+    }
+}
+
+impl fmt::Debug for Port {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_tuple("Port").field(&self.info).finish()
+    }
+}

@@ -1,0 +1,171 @@
+//! Snapshots of counters. Every counter only rises, and bytes never include the FCS.
+
+use std::fmt;
+use std::ops::AddAssign;
+
+use crate::Fault;
+
+macro_rules! drop_reasons {
+    ($($(#[$doc:meta])* $variant:ident = $name:literal,)*) => {
+        /// Why a packet was dropped.
+        #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+        #[non_exhaustive]
+        pub enum DropReason { $($(#[$doc])* $variant,)* }
+
+        impl DropReason {
+            /// Every reason. Later releases may add more.
+            pub const ALL: &[Self] = &[$(Self::$variant),*];
+
+            /// The name used in reports, such as `rx_too_long`.
+            pub fn name(self) -> &'static str {
+                match self { $(Self::$variant => $name,)* }
+            }
+        }
+    };
+}
+
+drop_reasons! {
+    /// The frame did not fit the receive buffers.
+    RxTooLong = "rx_too_long",
+    /// The card or the kernel found the receive ring full.
+    RxMissed = "rx_missed",
+    /// The card reported an error on the frame.
+    RxError = "rx_error",
+    /// The frame had arrived but was unread when its queue was dropped or reset.
+    RxClosed = "rx_closed",
+    /// The frame was shorter than an Ethernet header.
+    TxTooShort = "tx_too_short",
+    /// The frame was longer than the MTU allows.
+    TxTooLong = "tx_too_long",
+    /// The chain had more segments than one descriptor holds.
+    TxTooManySegments = "tx_too_many_segments",
+    /// The packet asked for an offload that is not in force, or that its headers do not allow.
+    TxBadRequest = "tx_bad_request",
+    /// The queue failed at this packet or before it.
+    TxError = "tx_error",
+    /// The queue stopped completing, and was reset with this packet unconfirmed.
+    TxStalled = "tx_stalled",
+    /// The queue was dropped, or the device removed, with this packet unconfirmed.
+    TxClosed = "tx_closed",
+}
+
+pub(crate) const REASONS: usize = DropReason::ALL.len();
+
+impl fmt::Display for DropReason {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.pad(self.name())
+    }
+}
+
+/// Dropped packets by reason.
+#[derive(Clone, Copy, Default, PartialEq, Eq)]
+pub struct Drops(pub(crate) [u64; REASONS]);
+
+impl Drops {
+    /// The count for one reason.
+    pub fn get(&self, reason: DropReason) -> u64 {
+        self.0[reason as usize]
+    }
+
+    /// The sum over all reasons.
+    pub fn total(&self) -> u64 {
+        self.0.iter().sum()
+    }
+
+    /// The reasons whose count is not zero.
+    pub fn iter(&self) -> impl Iterator<Item = (DropReason, u64)> + use<> {
+        DropReason::ALL.iter().copied().zip(self.0).filter(|&(_, count)| count > 0)
+    }
+
+    pub(crate) fn add(&mut self, reason: DropReason, count: u64) {
+        self.0[reason as usize] += count;
+    }
+}
+
+impl AddAssign for Drops {
+    fn add_assign(&mut self, other: Self) {
+        other.iter().for_each(|(reason, count)| self.add(reason, count));
+    }
+}
+
+impl fmt::Debug for Drops {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_map().entries(self.iter().map(|(reason, count)| (reason.name(), count))).finish()
+    }
+}
+
+/// What has passed in one direction, and what has not.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct Totals {
+    /// Packets received, or packets that are known to have been sent. Those still on a send ring
+    /// are counted once [`TxQueue::reclaim`](crate::TxQueue::reclaim) or a later send collects them.
+    pub packets: u64,
+    /// Their bytes.
+    pub bytes: u64,
+    /// Packets dropped, which are not among `packets`.
+    pub drops: Drops,
+}
+
+impl AddAssign for Totals {
+    fn add_assign(&mut self, other: Self) {
+        self.packets += other.packets;
+        self.bytes += other.bytes;
+        self.drops += other.drops;
+    }
+}
+
+/// One queue's counters.
+#[derive(Clone, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct QueueStats {
+    /// Packets, bytes and drops.
+    pub totals: Totals,
+    /// The queue's traffic class; 0 is the default one.
+    pub class: usize,
+    /// Times that a receive queue wanted more buffers than the pool had.
+    pub pool_empty: u64,
+    /// Times that the queue was reset after a fault.
+    pub resets: u64,
+    /// The first fault since the port was opened.
+    pub first_fault: Option<Fault>,
+}
+
+/// A port's counters.
+#[derive(Clone, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct PortStats {
+    /// All receive queues, and the drops that happened before any queue.
+    pub rx: Totals,
+    /// All send queues.
+    pub tx: Totals,
+    /// Each receive queue.
+    pub rx_queues: Vec<QueueStats>,
+    /// Each send queue.
+    pub tx_queues: Vec<QueueStats>,
+}
+
+impl PortStats {
+    /// The drops of both directions.
+    pub fn drops(&self) -> Drops {
+        let mut drops = self.rx.drops;
+        drops += self.tx.drops;
+        drops
+    }
+
+    /// What one traffic class received.
+    pub fn class_rx(&self, class: usize) -> Totals {
+        sum(self.rx_queues.iter().filter(|queue| queue.class == class))
+    }
+
+    /// What one traffic class sent.
+    pub fn class_tx(&self, class: usize) -> Totals {
+        sum(self.tx_queues.iter().filter(|queue| queue.class == class))
+    }
+}
+
+pub(crate) fn sum<'a>(queues: impl IntoIterator<Item = &'a QueueStats>) -> Totals {
+    let mut totals = Totals::default();
+    queues.into_iter().for_each(|queue| totals += queue.totals);
+    totals
+}
