@@ -1,0 +1,156 @@
+//! Sleeping when there are no packets. A worker under load never gets here.
+
+use std::os::fd::{AsRawFd, OwnedFd};
+use std::time::{Duration, Instant};
+
+use rustix::event::{EventfdFlags, Timespec, epoll, eventfd};
+
+use super::lanes::{Broken, Lanes};
+use super::settings::IdleMode;
+use crate::failure::{Failure, Result};
+
+/// The rate is judged over at least this long.
+const WINDOW: Duration = Duration::from_millis(10);
+/// Packets a second. A wake-up costs some microseconds, so above the upper rate sleeping saves
+/// little; the gap keeps a rate near either one from flipping the mode.
+const SLEEP_BELOW: f64 = 10_000.0;
+const POLL_ABOVE: f64 = 40_000.0;
+/// Nothing wakes a worker when packets leave, so it looks again after this, and then ever later.
+const FIRST_NAP: Duration = Duration::from_micros(50);
+const LONGEST_NAP: Duration = Duration::from_millis(10);
+/// Queues still get their housekeeping now and then.
+const LONGEST_SLEEP: Duration = Duration::from_millis(250);
+
+/// Decides between polling and sleeping by the packet rate.
+struct Governor {
+    sleepy: bool,
+    window_start: Instant,
+    packets_before: u64,
+}
+
+impl Governor {
+    fn should_sleep(&mut self, now: Instant, packets: u64) -> bool {
+        let elapsed = now - self.window_start;
+        if elapsed >= WINDOW {
+            let rate = (packets - self.packets_before) as f64 / elapsed.as_secs_f64();
+            self.sleepy = rate < if self.sleepy { POLL_ABOVE } else { SLEEP_BELOW };
+            (self.window_start, self.packets_before) = (now, packets);
+        }
+        self.sleepy
+    }
+}
+
+/// Wakes a sleeping worker from another thread.
+pub struct Bell(OwnedFd);
+
+impl Bell {
+    pub fn new() -> Result<Self> {
+        let bell = eventfd(0, EventfdFlags::CLOEXEC | EventfdFlags::NONBLOCK);
+        bell.map(Self).map_err(|error| Failure::os("create an eventfd", error))
+    }
+
+    pub fn ring(&self) {
+        // It can fail only when it is full, and then it is ringing.
+        let _ = rustix::io::write(&self.0, &1u64.to_ne_bytes());
+    }
+}
+
+pub struct Sleeper {
+    governor: Option<Governor>,
+    epoll: OwnedFd,
+    watched: Vec<i32>,
+    nap: Duration,
+    packets_at_nap: u64,
+}
+
+impl Sleeper {
+    /// `None` for a worker that only polls.
+    pub fn new(mode: IdleMode, bell: &Bell) -> Result<Option<Self>> {
+        if mode == IdleMode::Poll {
+            return Ok(None);
+        }
+        let failed = |error| Failure::os("set up epoll", error);
+        let epoll = epoll::create(epoll::CreateFlags::CLOEXEC).map_err(failed)?;
+        watch(&epoll, &bell.0).map_err(failed)?;
+        let governor = Governor { sleepy: true, window_start: Instant::now(), packets_before: 0 };
+        let governor = (mode == IdleMode::Adaptive).then_some(governor);
+        Ok(Some(Self { governor, epoll, watched: Vec::new(), nap: FIRST_NAP, packets_at_nap: 0 }))
+    }
+
+    /// Call it before the worker's lanes change.
+    pub fn forget(&mut self, lanes: &Lanes) {
+        for descriptor in lanes.lanes.iter().filter_map(|lane| lane.rx.wake_fd()) {
+            let _ = epoll::delete(&self.epoll, descriptor);
+        }
+        self.watched.clear();
+    }
+
+    /// Call it after they have.
+    pub fn prepare(&mut self, lanes: &Lanes) {
+        self.watched.resize(lanes.lanes.len(), -1);
+    }
+
+    /// Sleeps if that is safe and worth while, and says whether it did. `packets` is the worker's
+    /// total so far.
+    pub fn rest(&mut self, lanes: &mut Lanes, packets: u64) -> std::result::Result<bool, Broken> {
+        if self.governor.as_mut().is_some_and(|g| !g.should_sleep(Instant::now(), packets)) {
+            return Ok(false);
+        }
+        for (lane, watched) in lanes.lanes.iter_mut().zip(&mut self.watched) {
+            // A full lane waits for its send queue, whatever arrives.
+            if lane.burst.room() == 0 || lane.rx.is_finished() {
+                continue;
+            }
+            let armed = lane.rx.arm().map_err(|error| Broken { port: lane.from, error })?;
+            let Some(descriptor) = lane.rx.wake_fd().filter(|_| armed) else { return Ok(false) };
+            if *watched != descriptor.as_raw_fd() {
+                if !matches!(watch(&self.epoll, descriptor), Ok(()) | Err(rustix::io::Errno::EXIST))
+                {
+                    return Ok(false);
+                }
+                *watched = descriptor.as_raw_fd();
+            }
+        }
+        let stuck = std::mem::replace(&mut self.packets_at_nap, packets) == packets;
+        self.nap = if stuck { (2 * self.nap).min(LONGEST_NAP) } else { FIRST_NAP };
+        let timeout = if lanes.is_sending() { self.nap } else { LONGEST_SLEEP };
+        self.wait(timeout);
+        Ok(true)
+    }
+
+    fn wait(&self, timeout: Duration) {
+        // epoll's own timeout is in whole milliseconds before Linux 5.11.
+        let mut ready = [rustix::event::PollFd::new(&self.epoll, rustix::event::PollFlags::IN)];
+        let timeout = Timespec { tv_sec: 0, tv_nsec: timeout.subsec_nanos().into() };
+        if rustix::event::poll(&mut ready, Some(&timeout)).is_ok_and(|count| count > 0) {
+            let mut events = [const { std::mem::MaybeUninit::<epoll::Event>::uninit() }; 64];
+            let _ = epoll::wait(&self.epoll, &mut events, Some(&Timespec::default()));
+        }
+    }
+}
+
+/// Edge-triggered, so that a descriptor which nobody clears, such as a full lane's, wakes only once.
+fn watch(epoll: &OwnedFd, descriptor: impl std::os::fd::AsFd) -> rustix::io::Result<()> {
+    let flags = epoll::EventFlags::IN | epoll::EventFlags::ET;
+    epoll::add(epoll, descriptor, epoll::EventData::new_u64(0), flags)
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_rate_between_the_thresholds_keeps_the_mode() {
+        let mut now = Instant::now();
+        let mut governor = Governor { sleepy: true, window_start: now, packets_before: 0 };
+        let mut packets = 0;
+        let rates = [0, 20_000, 39_000, 50_000, 20_000, 11_000, 9_000, 20_000];
+        let sleepy = rates.map(|rate| {
+            now += WINDOW;
+            packets += rate / 100;
+            governor.should_sleep(now, packets)
+        });
+        assert_eq!(sleepy, [true, true, true, false, false, false, true, true]);
+        assert!(governor.should_sleep(now + WINDOW / 2, packets + 1_000_000));
+    }
+}

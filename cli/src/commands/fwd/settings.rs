@@ -1,0 +1,138 @@
+//! What `fwd` is asked to do, whoever asks.
+
+use std::time::Duration;
+
+use ringport::{MacAddr, Port, PortBuilder, Receive};
+
+use crate::cores::CoreList;
+use crate::failure::{Failure, Result};
+use crate::ports::PoolSettings;
+use crate::session::RunSettings;
+use crate::units;
+
+const DEFAULT_BURST: usize = 256;
+const LARGEST_BURST: usize = 4096;
+const MOST_PORTS: usize = 64;
+const DEFAULT_WAKE_DELAY: Duration = Duration::from_micros(20);
+const LONGEST_WAKE_DELAY: Duration = Duration::from_micros(4095);
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, clap::ValueEnum)]
+pub enum MacMode {
+    /// Leave frames as they are
+    #[default]
+    Keep,
+    /// Exchange source and destination
+    Swap,
+    /// Send from the outgoing port's address to its --next-hop
+    Rewrite,
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, clap::ValueEnum)]
+pub enum IdleMode {
+    /// Keep polling: the least latency, and a whole core
+    #[default]
+    Poll,
+    /// Poll while packets come often, and sleep while they are rare
+    Adaptive,
+    /// Sleep whenever the queues are empty
+    Sleep,
+}
+
+/// `Default` gives what an empty command line would.
+#[derive(Clone, Debug, Default, clap::Args)]
+pub struct Settings {
+    /// Ports, which pair up in order; one alone reflects
+    #[arg(value_name = "PORT", required = true)]
+    pub ports: Vec<String>,
+    /// Cores for the workers, such as 2 or 2-5,8 [default: one, near the card]
+    #[arg(long, value_name = "LIST")]
+    pub cores: Option<CoreList>,
+    /// Queues each way, on ports with no `queues` key
+    #[arg(long, value_name = "N", value_parser = units::parse_count::<usize>)]
+    pub queues: Option<usize>,
+    /// The most packets to take from a queue at once, up to 4096 [default: 256]
+    #[arg(long, value_name = "N", value_parser = units::parse_count::<usize>)]
+    pub burst: Option<usize>,
+    /// What to do with MAC addresses
+    #[arg(long, value_name = "MODE", value_enum, default_value_t, ignore_case = true)]
+    pub mac: MacMode,
+    /// Destinations for --mac rewrite: one for each port in order, or one for all
+    #[arg(long, value_name = "MAC", value_delimiter = ',')]
+    pub next_hop: Vec<MacAddr>,
+    /// What a worker does when it has no packets
+    #[arg(long, value_name = "MODE", value_enum, default_value_t, ignore_case = true)]
+    pub idle: IdleMode,
+    /// How long a card may gather packets before it wakes a worker, up to 4ms [default: 20us]
+    #[arg(long, value_name = "TIME", value_parser = units::parse_duration)]
+    pub wake_delay: Option<Duration>,
+    /// How long to wait for a removed device; 0 fails at once [default: for ever]
+    #[arg(long, value_name = "TIME", value_parser = units::parse_duration)]
+    pub reconnect_timeout: Option<Duration>,
+    /// Print the first N packets of each receive queue
+    #[arg(long, value_name = "N", value_parser = units::parse_count::<usize>)]
+    pub trace: Option<usize>,
+    /// Print the state of each queue's rings when it stops
+    #[arg(long)]
+    pub dump_rings: bool,
+    #[command(flatten)]
+    pub run: RunSettings,
+    #[command(flatten)]
+    pub pool: PoolSettings,
+}
+
+impl Settings {
+    pub fn burst(&self) -> usize {
+        self.burst.unwrap_or(DEFAULT_BURST)
+    }
+
+    pub fn wake_delay(&self) -> Duration {
+        self.wake_delay.unwrap_or(DEFAULT_WAKE_DELAY)
+    }
+
+    /// The port that `port` forwards to, and receives from.
+    pub fn peer(&self, port: usize) -> usize {
+        if self.ports.len() == 1 { port } else { port ^ 1 }
+    }
+
+    /// The destination of rewritten frames that leave by `port`.
+    pub fn next_hop(&self, port: usize) -> Option<MacAddr> {
+        self.next_hop.get(port).or(self.next_hop.first()).copied()
+    }
+
+    pub fn builders(&self) -> Vec<PortBuilder> {
+        let builder = |spec: &String| {
+            let builder = Port::builder(spec).receive(Receive::All);
+            match self.queues {
+                Some(queues) => builder.queues(queues, queues),
+                None => builder,
+            }
+        };
+        self.ports.iter().map(builder).collect()
+    }
+
+    /// Refuses whatever is wrong without a look at any device.
+    pub fn check(&self) -> Result<()> {
+        let refuse = |cause: String, remedy: &str| Err(Failure::usage(cause, remedy));
+        let (ports, hops) = (self.ports.len(), self.next_hop.len());
+        if !(1..=MOST_PORTS).contains(&ports) || (ports > 1 && ports % 2 == 1) {
+            let remedy = format!("give one port, or an even number up to {MOST_PORTS}");
+            return refuse(format!("{ports} ports cannot be paired"), &remedy);
+        }
+        if !(1..=LARGEST_BURST).contains(&self.burst()) {
+            let remedy = format!("choose from 1 to {LARGEST_BURST}");
+            return refuse(format!("--burst cannot be {}", self.burst()), &remedy);
+        }
+        if self.mac == MacMode::Rewrite && hops != 1 && hops != ports {
+            let cause = format!("--mac rewrite has {hops} next hops for {ports} ports");
+            return refuse(cause, "give --next-hop MAC once for each port, or once for all");
+        }
+        if self.mac != MacMode::Rewrite && hops > 0 {
+            return refuse("--next-hop would have no effect".into(), "add --mac rewrite");
+        }
+        if self.wake_delay() > LONGEST_WAKE_DELAY {
+            let cause = format!("--wake-delay cannot be {:?}", self.wake_delay());
+            return refuse(cause, &format!("choose up to {LONGEST_WAKE_DELAY:?}"));
+        }
+        Ok(self.builders().iter().try_for_each(PortBuilder::check)?)
+    }
+}

@@ -1,0 +1,223 @@
+//! A worker: the forwarding loop, and what is done between spells of it.
+//!
+//! The main thread reaches a worker's queues only through [`Handle::ask`]. The worker looks for such
+//! orders between spells, at the cost of one load, and never waits for the main thread.
+
+use std::sync::atomic::{AtomicBool, Ordering::*};
+use std::sync::{Arc, mpsc};
+use std::thread::{self, JoinHandle, Thread};
+
+use ringport::{Burst, Pool};
+use serde::Serialize;
+
+use super::idle::{Bell, Sleeper};
+use super::lanes::{Broken, Lanes, Route, Work};
+use super::quota::Quota;
+use super::settings::Settings;
+use crate::cores;
+use crate::failure::{Failure, Result};
+
+/// Rounds in a spell: enough to make the housekeeping vanish, few enough to stop within moments.
+const SPELL: u64 = 64;
+
+type Order = Box<dyn FnOnce(&mut Worker) + Send>;
+
+/// Written only when something happens, and on cache lines of its own.
+#[repr(align(128))]
+struct Signals {
+    has_orders: AtomicBool,
+    finished: AtomicBool,
+    broken: AtomicBool,
+    bell: Bell,
+}
+
+#[derive(Clone, Copy, Debug, Default, Serialize)]
+pub struct WorkerReport {
+    pub core: usize,
+    pub packets: u64,
+    pub polls: u64,
+    /// Polls that found packets.
+    pub busy_polls: u64,
+    pub sleeps: u64,
+}
+
+pub struct Worker {
+    pub lanes: Lanes,
+    pub report: WorkerReport,
+    burst: u64,
+    quota: Option<Arc<Quota>>,
+    single: Burst,
+    sleeper: Option<Sleeper>,
+    /// Routes taken out of the loop because a port of theirs broke, and why.
+    parked: Vec<Route>,
+    breaks: Vec<Broken>,
+    signals: Arc<Signals>,
+    main: Thread,
+    running: bool,
+}
+
+impl Worker {
+    fn run(mut self, orders: &mpsc::Receiver<Order>) {
+        while self.running {
+            if let Err(broken) = self.spell() {
+                self.park(broken);
+            }
+            if self.signals.has_orders.load(Relaxed) && self.signals.has_orders.swap(false, AcqRel)
+            {
+                orders.try_iter().for_each(|order| order(&mut self));
+            }
+        }
+    }
+
+    #[inline(always)]
+    fn spell(&mut self) -> std::result::Result<(), Broken> {
+        let lanes = self.lanes.lanes.len() as u64;
+        let per_round = lanes * self.burst;
+        let rounds = self.quota.as_ref().map_or(SPELL, |q| q.claim_rounds(per_round, SPELL));
+        let ran = match &self.quota {
+            Some(quota) if rounds == 0 => {
+                self.lanes.run_singly(&mut self.single, |receive| quota.one(receive))
+            }
+            _ => self.lanes.run(rounds as usize),
+        };
+        let ran = ran.and_then(|()| self.lanes.reclaim_idle());
+        let Work { packets, busy_polls } = self.lanes.take_work();
+        self.report.packets += packets;
+        self.report.busy_polls += busy_polls;
+        self.report.polls += (rounds * lanes).max(busy_polls);
+        if let Some(quota) = self.quota.as_ref().filter(|_| rounds > 0) {
+            quota.settle(rounds * per_round, packets);
+        }
+        ran?;
+        if packets == 0 { self.idle() } else { Ok(()) }
+    }
+
+    fn idle(&mut self) -> std::result::Result<(), Broken> {
+        let finished = self.quota.as_ref().is_some_and(|quota| quota.is_spent())
+            || (self.parked.is_empty() && self.lanes.is_finished());
+        if finished != self.signals.finished.load(Relaxed) {
+            self.signals.finished.store(finished, Relaxed);
+            self.main.unpark();
+        }
+        if let Some(sleeper) = &mut self.sleeper {
+            self.report.sleeps += u64::from(sleeper.rest(&mut self.lanes, self.report.packets)?);
+        } else if self.lanes.lanes.is_empty() {
+            thread::park_timeout(std::time::Duration::from_millis(100));
+        }
+        Ok(())
+    }
+
+    #[cold]
+    fn park(&mut self, broken: Broken) {
+        let routes = self.detach(|port| port == broken.port);
+        self.parked.extend(routes);
+        self.breaks.push(broken);
+        self.signals.broken.store(true, Relaxed);
+        self.main.unpark();
+    }
+
+    fn rearrange<T>(&mut self, change: impl FnOnce(&mut Vec<Route>) -> T) -> T {
+        self.sleeper.iter_mut().for_each(|sleeper| sleeper.forget(&self.lanes));
+        let mut routes = self.lanes.take_routes();
+        let outcome = change(&mut routes);
+        self.lanes = Lanes::new(routes);
+        self.sleeper.iter_mut().for_each(|sleeper| sleeper.prepare(&self.lanes));
+        self.signals.finished.store(false, Relaxed);
+        outcome
+    }
+
+    pub fn attach(&mut self, new: Vec<Route>) {
+        self.rearrange(|routes| routes.extend(new));
+    }
+
+    /// Gives up the routes to and from the ports that `chosen` picks.
+    pub fn detach(&mut self, chosen: impl Fn(usize) -> bool) -> Vec<Route> {
+        let touches =
+            |route: &mut Route| route.lanes.iter().any(|lane| chosen(lane.from) || chosen(lane.to));
+        let mut taken: Vec<_> = self.rearrange(|routes| routes.extract_if(.., touches).collect());
+        taken.extend(self.parked.extract_if(.., touches));
+        taken
+    }
+
+    /// The errors since the last call.
+    pub fn take_breaks(&mut self) -> Vec<Broken> {
+        self.signals.broken.store(false, Relaxed);
+        std::mem::take(&mut self.breaks)
+    }
+
+    pub fn forget_breaks(&mut self, port: usize) {
+        self.breaks.retain(|broken| broken.port != port);
+    }
+}
+
+/// The main thread's hold on a worker, which stops when this is dropped.
+pub struct Handle {
+    orders: mpsc::Sender<Order>,
+    signals: Arc<Signals>,
+    thread: Option<JoinHandle<()>>,
+}
+
+impl Handle {
+    /// Starts a worker that has no routes yet.
+    pub fn start(
+        core: usize,
+        pool: &Pool,
+        settings: &Settings,
+        quota: Option<Arc<Quota>>,
+    ) -> Result<Self> {
+        let [has_orders, finished, broken] = [false; 3].map(AtomicBool::new);
+        let signals = Arc::new(Signals { has_orders, finished, broken, bell: Bell::new()? });
+        let worker = Worker {
+            lanes: Lanes::new(Vec::new()),
+            report: WorkerReport { core, ..WorkerReport::default() },
+            burst: settings.burst() as u64,
+            quota,
+            single: Burst::with_capacity(1),
+            sleeper: Sleeper::new(settings.idle, &signals.bell)?,
+            parked: Vec::new(),
+            breaks: Vec::new(),
+            signals: signals.clone(),
+            main: thread::current(),
+            running: true,
+        };
+        let (orders, inbox) = mpsc::channel();
+        let thread = cores::spawn(core, pool, move || worker.run(&inbox))?;
+        Ok(Self { orders, signals, thread: Some(thread) })
+    }
+
+    fn order(&self, order: Order) {
+        // A worker that has died drops the order, and with it the way to answer.
+        let _ = self.orders.send(order);
+        self.signals.has_orders.store(true, Release);
+        self.signals.bell.ring();
+        self.thread.iter().for_each(|thread| thread.thread().unpark());
+    }
+
+    /// Has the worker run `question` between two spells, and waits for the answer.
+    pub fn ask<T: Send + 'static>(
+        &self,
+        question: impl FnOnce(&mut Worker) -> T + Send + 'static,
+    ) -> Result<T> {
+        let (reply, answer) = mpsc::channel();
+        self.order(Box::new(move |worker| drop(reply.send(question(worker)))));
+        answer.recv().map_err(|_| Failure::Run("a worker has died; please report this".into()))
+    }
+
+    /// Whether the count is reached, or all of the worker's inputs have ended.
+    pub fn is_finished(&self) -> bool {
+        self.signals.finished.load(Relaxed)
+    }
+
+    /// Whether [`Worker::take_breaks`] has news, or the thread is gone.
+    pub fn needs_attention(&self) -> bool {
+        self.signals.broken.load(Relaxed) || self.thread.iter().any(JoinHandle::is_finished)
+    }
+}
+
+impl Drop for Handle {
+    fn drop(&mut self) {
+        self.order(Box::new(|worker| worker.running = false));
+        // A panic has been printed already, and `ask` reports it.
+        let _ = self.thread.take().map(JoinHandle::join);
+    }
+}

@@ -1,0 +1,47 @@
+//! Writing to the terminal. Unlike `println!`, none of this panics when the reader has gone.
+
+use std::fmt::Display;
+use std::io::{self, Write};
+
+use crate::failure::{Failure, Result};
+
+/// A line of progress on standard error, in one write.
+pub fn note(line: impl Display) {
+    let _ = io::stderr().write_all(format!("{line}\n").as_bytes());
+}
+
+pub fn warn(line: impl Display) {
+    note(format_args!("warning: {line}"));
+}
+
+/// A command's result, on standard output.
+pub fn print(text: impl Display) -> Result<()> {
+    match writeln!(io::stdout(), "{text}") {
+        Err(error) if error.kind() != io::ErrorKind::BrokenPipe => {
+            Err(Failure::os("write to standard output", error))
+        }
+        _ => Ok(()),
+    }
+}
+
+/// A command's result, as one line of JSON on standard output.
+pub fn print_json(value: &impl serde::Serialize) -> Result<()> {
+    print(serde_json::to_string(value).map_err(|error| Failure::os("write JSON", error))?)
+}
+
+/// Rows in columns. The first `text_columns` are aligned left and the rest right.
+pub fn table(rows: &[Vec<String>], text_columns: usize) -> String {
+    let width = |column: usize| {
+        let cells = rows.iter().filter_map(|row| row.get(column));
+        cells.map(|cell| cell.chars().count()).max().unwrap_or(0)
+    };
+    let columns = rows.iter().map(Vec::len).max().unwrap_or(0);
+    let widths: Vec<usize> = (0..columns).map(width).collect();
+    let line = |row: &Vec<String>| {
+        let cells = row.iter().zip(&widths).enumerate().map(|(column, (cell, &width))| {
+            if column < text_columns { format!("{cell:width$}") } else { format!("{cell:>width$}") }
+        });
+        cells.collect::<Vec<_>>().join("  ").trim_end().to_owned()
+    };
+    rows.iter().map(line).collect::<Vec<_>>().join("\n")
+}

@@ -1,0 +1,198 @@
+//! Opening a command's ports on one pool, and keeping their counters from one opening to the next.
+
+use ringport::{
+    Event, HugePages, Pool, Port, PortBuilder, PortInfo, PortProbe, Queues, Result as PortResult,
+};
+
+use crate::failure::{Failure, Result};
+use crate::report::PortReport;
+use crate::{output, units};
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, clap::ValueEnum)]
+pub enum PagePolicy {
+    /// Use them if the host has enough, and warn if not
+    #[default]
+    Prefer,
+    /// Fail without them
+    Require,
+    /// Fail without 2 MiB pages
+    #[value(name = "2M", alias = "2MiB", alias = "2MB")]
+    Small,
+    /// Fail without 1 GiB pages
+    #[value(name = "1G", alias = "1GiB", alias = "1GB")]
+    Large,
+    /// Use ordinary pages
+    Off,
+}
+
+#[derive(Clone, Debug, Default, clap::Args)]
+#[command(next_help_heading = "Pool")]
+pub struct PoolSettings {
+    /// Buffers in the pool [default: enough for every ring and worker]
+    #[arg(long, value_name = "N", value_parser = units::parse_count::<usize>)]
+    pub buffers: Option<usize>,
+    /// Bytes in a buffer; a longer frame takes several [default: 2048]
+    #[arg(long, value_name = "BYTES", value_parser = units::parse_count::<usize>)]
+    pub buffer_size: Option<usize>,
+    /// Whether the pool lies on huge pages
+    #[arg(long, value_name = "POLICY", value_enum, default_value_t, ignore_case = true)]
+    pub huge_pages: PagePolicy,
+}
+
+impl PoolSettings {
+    fn buffer_size(&self) -> usize {
+        self.buffer_size.unwrap_or(Pool::DEFAULT_BUFFER_SIZE)
+    }
+
+    /// Checks every spec, then finds every device. Nothing is changed.
+    pub fn probe(&self, builders: Vec<PortBuilder>) -> Result<Vec<Found>> {
+        builders.iter().try_for_each(PortBuilder::check)?;
+        let find =
+            |builder: PortBuilder| Ok(Found { probe: builder.probe(self.buffer_size())?, builder });
+        builders.into_iter().map(find).collect()
+    }
+
+    /// A pool on the cards' node, for their rings, the caches of `workers` threads, and the `held`
+    /// buffers that the command keeps in hand.
+    pub fn build(&self, ports: &[Found], workers: usize, held: usize) -> Result<Pool> {
+        let rx: usize = ports.iter().map(|port| port.probe.rx_buffers).sum();
+        let tx: usize = ports.iter().map(|port| port.probe.tx_buffers).sum();
+        let ample = rx + tx + held + workers * Pool::DEFAULT_CACHE_SIZE;
+        let buffers = self.buffers.unwrap_or(ample);
+        if buffers <= rx {
+            return Err(Failure::usage(
+                format!("a pool of {buffers} buffers is too small: the receive rings take {rx}"),
+                format!("use --buffers {ample}, or fewer queues or a smaller rx-ring"),
+            ));
+        }
+        // In a small pool an idle worker's cache must not starve the others' rings.
+        let cache_size = ((buffers - rx) / (2 * workers.max(1))).clamp(1, Pool::DEFAULT_CACHE_SIZE);
+        let huge_pages = match self.huge_pages {
+            PagePolicy::Prefer => HugePages::Prefer,
+            PagePolicy::Require => HugePages::Require,
+            PagePolicy::Small => HugePages::Require2MiB,
+            PagePolicy::Large => HugePages::Require1GiB,
+            PagePolicy::Off => HugePages::Off,
+        };
+        let pool = Pool::builder(buffers)
+            .buffer_size(self.buffer_size())
+            .cache_size(cache_size)
+            .huge_pages(huge_pages)
+            .numa_node(numa_node(ports));
+        Ok(pool.build()?)
+    }
+}
+
+/// A port whose device exists.
+pub struct Found {
+    pub builder: PortBuilder,
+    pub probe: PortProbe,
+}
+
+impl Found {
+    /// For a command that takes all of a port's traffic unless the spec says otherwise.
+    pub fn check_host_keeps_no_address(&self, spec: &str) -> Result<()> {
+        let PortProbe { interface, host_addresses, receive_in_spec, .. } = &self.probe;
+        match (interface, host_addresses.first()) {
+            (Some(interface), Some(address)) if !receive_in_spec => Err(Failure::usage(
+                format!(
+                    "{spec}: {interface} has the address {address}, and taking all of its traffic \
+                     would cut the host off, logins included"
+                ),
+                "add receive=own or receive=copy to the port, or receive=all if you mean it",
+            )),
+            _ => Ok(()),
+        }
+    }
+}
+
+/// The node of the first card that has one.
+pub fn numa_node(ports: &[Found]) -> Option<u32> {
+    ports.iter().find_map(|port| port.probe.numa_node)
+}
+
+/// One of a command's ports. It outlives a device that goes and comes back.
+pub struct Slot {
+    pub builder: PortBuilder,
+    port: Option<Port>,
+    info: PortInfo,
+    /// The counters of earlier openings, and the command's own.
+    earlier: PortReport,
+}
+
+impl Slot {
+    pub fn open(builder: PortBuilder, pool: &Pool) -> Result<(Self, Queues)> {
+        let (port, queues) = builder.open(pool)?;
+        let info = port.info().clone();
+        Ok((Self { builder, earlier: PortReport::new(&info), info, port: Some(port) }, queues))
+    }
+
+    /// Opens the port again after [`close`](Self::close). `restore` sets it up, or fails the try.
+    pub fn reopen(
+        &mut self,
+        pool: &Pool,
+        restore: impl FnOnce(&Port) -> PortResult<()>,
+    ) -> PortResult<Queues> {
+        // A peer that has learned the port's address must find it again.
+        let same_address = self.info.mac.map(|mac| self.builder.clone().mac(mac));
+        let (mut port, mut queues) = self.builder.open(pool)?;
+        if let Some(builder) = same_address.filter(|_| port.info().mac != self.info.mac) {
+            drop((port, queues));
+            (port, queues) = builder.open(pool)?;
+        }
+        restore(&port)?;
+        self.info = port.info().clone();
+        self.earlier.reconnects += 1;
+        self.port = Some(port);
+        Ok(queues)
+    }
+
+    /// Drop the queues first, so that the packets left on them are counted.
+    pub fn close(&mut self) {
+        self.earlier = self.report();
+        self.port = None;
+    }
+
+    /// `None` while it is closed.
+    pub fn port(&self) -> Option<&Port> {
+        self.port.as_ref()
+    }
+
+    /// What is in force, or last was.
+    pub fn info(&self) -> &PortInfo {
+        &self.info
+    }
+
+    /// Counts packets that the command itself dropped.
+    pub fn count_drops(&mut self, reason: &'static str, packets: u64) {
+        self.earlier.counts.add_drops(reason, packets);
+    }
+
+    /// The next event, which is also counted.
+    pub fn poll_event(&mut self) -> Option<Event> {
+        self.port.as_ref()?.poll_event().inspect(|event| self.earlier.count_event(event))
+    }
+
+    /// The counters since the first opening.
+    pub fn report(&self) -> PortReport {
+        let mut report = self.earlier.clone();
+        if let Some(port) = &self.port {
+            report.add(port);
+        }
+        report
+    }
+
+    /// Says what the port turned out to be.
+    pub fn announce(&self) {
+        let PortInfo { spec, backend, mode, vector, rx_queues, tx_queues, mtu, .. } = &self.info;
+        let link = self.port().and_then(|port| port.link().ok());
+        let link = link.map_or(String::new(), |link| format!(", {}", Event::Link(link)));
+        output::note(format_args!(
+            "{spec}: {backend}, {mode} mode, {vector}, {rx_queues} rx and {tx_queues} tx queues, \
+             MTU {mtu}{link}"
+        ));
+        for warning in &self.info.warnings {
+            output::warn(format_args!("{spec}: {warning}"));
+        }
+    }
+}

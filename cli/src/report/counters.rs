@@ -1,0 +1,135 @@
+//! A port's counters in a form that adds up over several openings.
+
+use std::collections::BTreeMap;
+
+use ringport::{Event, Port, PortInfo, QueueStats, Totals};
+use serde::Serialize;
+
+/// Traffic in both directions. Bytes never include the FCS.
+#[derive(Clone, Debug, Default, Serialize)]
+pub struct Counts {
+    pub rx_packets: u64,
+    pub rx_bytes: u64,
+    pub tx_packets: u64,
+    pub tx_bytes: u64,
+    /// Only the reasons that occurred.
+    pub drops: BTreeMap<&'static str, u64>,
+}
+
+impl Counts {
+    pub fn add_drops(&mut self, reason: &'static str, packets: u64) {
+        if packets > 0 {
+            *self.drops.entry(reason).or_default() += packets;
+        }
+    }
+
+    pub fn dropped(&self) -> u64 {
+        self.drops.values().sum()
+    }
+
+    fn add(&mut self, rx: Totals, tx: Totals) {
+        self.rx_packets += rx.packets;
+        self.rx_bytes += rx.bytes;
+        self.tx_packets += tx.packets;
+        self.tx_bytes += tx.bytes;
+        for (reason, packets) in rx.drops.iter().chain(tx.drops.iter()) {
+            self.add_drops(reason.name(), packets);
+        }
+    }
+}
+
+/// The receive queue and the send queue of one index.
+#[derive(Clone, Debug, Default, Serialize)]
+pub struct QueueReport {
+    #[serde(flatten)]
+    pub counts: Counts,
+    pub pool_empty: u64,
+    pub resets: u64,
+    pub rx_first_fault: Option<String>,
+    pub tx_first_fault: Option<String>,
+}
+
+impl QueueReport {
+    fn add(&mut self, rx: Option<&QueueStats>, tx: Option<&QueueStats>) {
+        let totals = |queue: Option<&QueueStats>| queue.map(|q| q.totals).unwrap_or_default();
+        self.counts.add(totals(rx), totals(tx));
+        for (queue, first) in [(rx, &mut self.rx_first_fault), (tx, &mut self.tx_first_fault)] {
+            let Some(queue) = queue else { continue };
+            self.pool_empty += queue.pool_empty;
+            self.resets += queue.resets;
+            *first = first.take().or_else(|| queue.first_fault.map(|fault| fault.to_string()));
+        }
+    }
+}
+
+#[derive(Clone, Debug, Default, Serialize)]
+pub struct ClassReport {
+    pub name: String,
+    #[serde(flatten)]
+    pub counts: Counts,
+}
+
+#[derive(Clone, Debug, Default, Serialize)]
+pub struct LinkReport {
+    pub up: bool,
+    pub bits_per_second: Option<u64>,
+    /// How often it went up or down.
+    pub changes: u64,
+}
+
+#[derive(Clone, Debug, Default, Serialize)]
+pub struct PortReport {
+    pub spec: String,
+    pub backend: &'static str,
+    pub mode: &'static str,
+    pub vector: &'static str,
+    pub mac: Option<String>,
+    pub features: Vec<String>,
+    #[serde(flatten)]
+    pub counts: Counts,
+    pub queues: Vec<QueueReport>,
+    pub classes: Vec<ClassReport>,
+    pub link: LinkReport,
+    /// Times that a queue failed.
+    pub faults: u64,
+    /// Times that the port was opened again after its device had gone.
+    pub reconnects: u64,
+}
+
+impl PortReport {
+    pub fn new(info: &PortInfo) -> Self {
+        let class = |name: &String| ClassReport { name: name.clone(), ..ClassReport::default() };
+        Self {
+            spec: info.spec.clone(),
+            classes: info.classes.iter().map(class).collect(),
+            ..Self::default()
+        }
+    }
+
+    /// Adds the counters of an open port, and takes its present state.
+    pub fn add(&mut self, port: &Port) {
+        let (info, stats, link) = (port.info(), port.stats(), port.link().ok());
+        (self.backend, self.mode, self.vector) = (info.backend, info.mode, info.vector);
+        self.mac = info.mac.map(|mac| mac.to_string());
+        self.features = info.features.names().collect();
+        self.link.up = link.is_some_and(|link| link.up);
+        self.link.bits_per_second = link.and_then(|link| link.speed).map(|speed| speed.0);
+        self.counts.add(stats.rx, stats.tx);
+        let queues = self.queues.len().max(info.rx_queues).max(info.tx_queues);
+        self.queues.resize_with(queues, QueueReport::default);
+        for (index, queue) in self.queues.iter_mut().enumerate() {
+            queue.add(stats.rx_queues.get(index), stats.tx_queues.get(index));
+        }
+        for (number, class) in self.classes.iter_mut().enumerate() {
+            class.counts.add(stats.class_rx(number), stats.class_tx(number));
+        }
+    }
+
+    pub fn count_event(&mut self, event: &Event) {
+        match event {
+            Event::Link(_) => self.link.changes += 1,
+            Event::QueueFault { count, .. } => self.faults += count,
+            _ => {}
+        }
+    }
+}

@@ -1,0 +1,9 @@
+//! What a run shows: counters, live rates and the summary. Serialised names are public for good.
+
+mod counters;
+mod live;
+mod summary;
+
+pub use counters::{Counts, PortReport};
+pub use live::Live;
+pub use summary::Summary;

@@ -1,0 +1,137 @@
+//! The last word of a run, as a table and as JSON.
+
+use std::fmt;
+use std::time::Duration;
+
+use ringport::Pool;
+use serde::Serialize;
+use serde_json::{Map, Value};
+
+use super::{Counts, PortReport};
+use crate::failure::{Failure, Result};
+use crate::output;
+use crate::units::grouped;
+
+/// Rises only when a field goes or changes its meaning.
+const JSON_VERSION: u32 = 1;
+
+#[derive(Debug, Serialize)]
+pub struct PoolReport {
+    pub buffers: usize,
+    pub buffer_size: usize,
+    pub page_size: usize,
+    /// Equal to `buffers` when every buffer came home.
+    pub free: usize,
+}
+
+#[derive(Debug, Serialize)]
+pub struct Summary {
+    version: u32,
+    pub seconds: f64,
+    pub ports: Vec<PortReport>,
+    pub pool: PoolReport,
+    /// A command's own fields.
+    #[serde(flatten)]
+    extra: Map<String, Value>,
+    /// A command's own lines, under the table.
+    #[serde(skip)]
+    pub remarks: Vec<String>,
+}
+
+impl Summary {
+    pub fn new(ran: Duration, ports: Vec<PortReport>, pool: &Pool) -> Self {
+        let (info, free) = (pool.info(), pool.stats().free);
+        let (buffers, buffer_size, page_size) = (info.buffers, info.buffer_size, info.page_size);
+        Self {
+            version: JSON_VERSION,
+            seconds: ran.as_micros() as f64 / 1e6,
+            ports,
+            pool: PoolReport { buffers, buffer_size, page_size, free },
+            extra: Map::new(),
+            remarks: Vec::new(),
+        }
+    }
+
+    /// Adds a field to the JSON.
+    pub fn insert(&mut self, name: &str, value: impl Serialize) {
+        self.extra.insert(name.into(), serde_json::to_value(value).unwrap_or_default());
+    }
+
+    /// Prints the table, which `json` moves to standard error, and passes on the run's `outcome`.
+    /// Whatever its cause, a failure this late is a failure of the run.
+    pub fn print(mut self, json: bool, outcome: Result<()>) -> Result<()> {
+        let error = outcome.err().map(|failure| failure.to_string());
+        if let Some(error) = &error {
+            self.insert("error", error);
+        }
+        let printed = if json {
+            output::note(&self);
+            output::print_json(&self)
+        } else {
+            output::print(&self)
+        };
+        error.map_or(printed, |error| Err(Failure::Run(error)))
+    }
+}
+
+fn row(name: String, counts: &Counts) -> Vec<String> {
+    let Counts { rx_packets, rx_bytes, tx_packets, tx_bytes, .. } = *counts;
+    let numbers = [rx_packets, rx_bytes, tx_packets, tx_bytes, counts.dropped()];
+    [name].into_iter().chain(numbers.map(grouped)).collect()
+}
+
+fn rows(port: &PortReport) -> Vec<Vec<String>> {
+    let mut rows = vec![row(port.spec.clone(), &port.counts)];
+    if port.classes.len() > 1 {
+        let classes = port.classes.iter();
+        rows.extend(classes.map(|class| row(format!("  class {}", class.name), &class.counts)));
+    }
+    if port.queues.len() > 1 {
+        let queues = port.queues.iter().enumerate();
+        rows.extend(queues.map(|(index, queue)| row(format!("  queue {index}"), &queue.counts)));
+    }
+    rows
+}
+
+/// What went wrong on a port, a line for each kind of trouble.
+fn troubles(port: &PortReport) -> Vec<String> {
+    let listed = |counts: &mut dyn Iterator<Item = (&str, u64)>| {
+        let counts = counts.filter(|&(_, count)| count > 0);
+        let words: Vec<_> = counts.map(|(what, n)| format!("{what} {}", grouped(n))).collect();
+        (!words.is_empty()).then(|| words.join(", "))
+    };
+    let drops = listed(&mut port.counts.drops.iter().map(|(&reason, &count)| (reason, count)));
+    let events = [
+        ("link changes", port.link.changes),
+        ("queue faults", port.faults),
+        ("queue resets", port.queues.iter().map(|queue| queue.resets).sum()),
+        ("reconnects", port.reconnects),
+        ("times the pool was empty", port.queues.iter().map(|queue| queue.pool_empty).sum()),
+    ];
+    let mut lines: Vec<String> = drops.iter().map(|drops| format!("dropped {drops}")).collect();
+    lines.extend(listed(&mut events.into_iter()));
+    for (index, queue) in port.queues.iter().enumerate() {
+        for (side, fault) in [("rx", &queue.rx_first_fault), ("tx", &queue.tx_first_fault)] {
+            lines.extend(fault.iter().map(|f| format!("first fault of {side} queue {index}: {f}")));
+        }
+    }
+    lines
+}
+
+impl fmt::Display for Summary {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let title = format!("after {:.2} s", self.seconds);
+        let heads = [&title, "rx packets", "rx bytes", "tx packets", "tx bytes", "drops"];
+        let mut table = vec![heads.map(String::from).to_vec()];
+        table.extend(self.ports.iter().flat_map(rows));
+        f.write_str(&output::table(&table, 1))?;
+        for port in &self.ports {
+            troubles(port).iter().try_for_each(|line| write!(f, "\n{}: {line}", port.spec))?;
+        }
+        let PoolReport { buffers, free, .. } = self.pool;
+        if free < buffers {
+            write!(f, "\n{} of {buffers} buffers did not come back to the pool", buffers - free)?;
+        }
+        self.remarks.iter().try_for_each(|remark| write!(f, "\n{remark}"))
+    }
+}

@@ -1,0 +1,145 @@
+//! Durations and counts, read and written as people do.
+
+use std::time::Duration;
+
+const NANOS_A_SECOND: u128 = 1_000_000_000;
+const LONGEST: Duration = Duration::from_secs(100 * 365 * 86_400);
+
+/// Splits `1.5 ms` into 1.5 billion billionths and `ms`. Integers keep `0.1s` and large counts exact.
+fn split_number(text: &str) -> Option<(u128, &str)> {
+    let end = text.find(|c: char| !c.is_ascii_digit() && !"._,".contains(c)).unwrap_or(text.len());
+    let (whole, fraction) = text[..end].split_once('.').unwrap_or((&text[..end], ""));
+    // In `1,5` the comma is a decimal point to some and a slip to others.
+    let grouped = whole.split(',').skip(1).all(|group| group.len() == 3);
+    let digits = whole.replace(['_', ','], "");
+    if !grouped || digits.len() + fraction.len() == 0 || fraction.len() > 9 {
+        return None;
+    }
+    Some((format!("{digits}{fraction:0<9}").parse().ok()?, text[end..].trim_start()))
+}
+
+fn nanos_in(unit: &str) -> Option<u128> {
+    Some(match unit {
+        "ns" | "nsec" => 1,
+        "us" | "µs" | "μs" | "usec" => 1000,
+        "ms" | "msec" => 1_000_000,
+        "s" | "sec" | "secs" | "second" | "seconds" => NANOS_A_SECOND,
+        "m" | "min" | "mins" | "minute" | "minutes" => 60 * NANOS_A_SECOND,
+        "h" | "hr" | "hour" | "hours" => 3600 * NANOS_A_SECOND,
+        "d" | "day" | "days" => 86_400 * NANOS_A_SECOND,
+        _ => return None,
+    })
+}
+
+/// Reads `500ms`, `2.5 s`, `1h30m`, or a plain number of seconds.
+pub fn parse_duration(text: &str) -> Result<Duration, String> {
+    let parse = |mut rest: &str| {
+        let mut nanos = 0u128;
+        for part in 0.. {
+            let (number, after) = split_number(rest)?;
+            let end = after.find(|c: char| !c.is_alphabetic()).unwrap_or(after.len());
+            let unit = if part == 0 && after.is_empty() { "s" } else { &after[..end] };
+            nanos = nanos.checked_add(number.checked_mul(nanos_in(unit)?)? / NANOS_A_SECOND)?;
+            rest = after[end..].trim_start();
+            if rest.is_empty() {
+                break;
+            }
+        }
+        Some(Duration::from_nanos(nanos.try_into().ok()?)).filter(|&time| time <= LONGEST)
+    };
+    parse(&text.trim().to_lowercase())
+        .ok_or_else(|| "write a time like 500ms, 2.5s, 2m or 1h30m, up to 100 years".into())
+}
+
+/// Reads `1000`, `1,000`, `1_000`, `1k`, `2.5M`, `1e6` or `64Ki`.
+pub fn parse_count<T: TryFrom<u128>>(text: &str) -> Result<T, String> {
+    let parse = |text: &str| {
+        let (number, unit) = split_number(text)?;
+        let scale = match unit {
+            "" => 1,
+            "k" => 1000,
+            "m" => 1_000_000,
+            "g" => 1_000_000_000,
+            "t" => 1_000_000_000_000,
+            "ki" | "kib" => 1 << 10,
+            "mi" | "mib" => 1 << 20,
+            "gi" | "gib" => 1 << 30,
+            _ => 10u128.checked_pow(unit.strip_prefix('e')?.parse().ok()?)?,
+        };
+        let billionths = number.checked_mul(scale).filter(|n| n % NANOS_A_SECOND == 0)?;
+        T::try_from(billionths / NANOS_A_SECOND).ok()
+    };
+    parse(&text.trim().to_lowercase())
+        .ok_or_else(|| "write a whole number like 1000, 10k, 2.5M, 1e6 or 64Ki".into())
+}
+
+/// `1234567` as `1,234,567`.
+pub fn grouped(number: u64) -> String {
+    match number {
+        0..1000 => number.to_string(),
+        _ => format!("{},{:03}", grouped(number / 1000), number % 1000),
+    }
+}
+
+/// `14_880_952.0` and `pps` as `14.88 Mpps`.
+pub fn scaled(value: f64, unit: &str) -> String {
+    let prefixes = [("T", 1e12), ("G", 1e9), ("M", 1e6), ("k", 1e3)];
+    match prefixes.iter().find(|(_, scale)| value >= *scale) {
+        Some((prefix, scale)) => format!("{:.2} {prefix}{unit}", value / scale),
+        None => format!("{value:.0} {unit}"),
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn durations_read_as_typed() {
+        let cases = [
+            ("5", 5_000_000),
+            ("0", 0),
+            ("0.1s", 100_000),
+            (".5", 500_000),
+            (" 500 MS ", 500_000),
+            ("20µs", 20),
+            ("2m", 120_000_000),
+            ("1h30m", 5_400_000_000),
+            ("1 min 5 sec", 65_000_000),
+        ];
+        for (text, micros) in cases {
+            assert_eq!(parse_duration(text), Ok(Duration::from_micros(micros)), "{text}");
+        }
+        let huge = "9".repeat(60);
+        for text in ["", "s", "-1s", "1m30", "1,5s", "1.2.3s", "5 parsecs", "NaN", "99999d", &huge]
+        {
+            assert!(parse_duration(text).is_err(), "{text}");
+        }
+    }
+
+    #[test]
+    fn counts_read_as_typed() {
+        let cases = [
+            ("1,000", 1000),
+            ("1_000", 1000),
+            ("10 K", 10_000),
+            ("2.5M", 2_500_000),
+            ("1e6", 1_000_000),
+            ("64Ki", 65_536),
+            ("18446744073709551615", u64::MAX),
+        ];
+        for (text, count) in cases {
+            assert_eq!(parse_count(text), Ok(count), "{text}");
+        }
+        for text in ["", "k", "-1", "1.5", "1,5k", "1e99", "18446744073709551616", "ten"] {
+            assert!(parse_count::<u64>(text).is_err(), "{text}");
+        }
+    }
+
+    #[test]
+    fn numbers_are_written_for_people() {
+        assert_eq!([999, 1000, 12_003_040].map(grouped), ["999", "1,000", "12,003,040"]);
+        assert_eq!(scaled(14_880_952.0, "pps"), "14.88 Mpps");
+        assert_eq!(scaled(12.0, "bit/s"), "12 bit/s");
+    }
+}
