@@ -7,6 +7,7 @@ use std::time::Duration;
 use crate::config::Config;
 use crate::counters::Counters;
 use crate::error::unknown_word;
+use crate::rule::Steer;
 use crate::spec::Keys;
 use crate::{Burst, Drops, Error, Event, Link, Pool, PortInfo, PortProbe, Result, null};
 
@@ -55,6 +56,11 @@ pub(crate) trait Control: Send + Sync {
 
     /// Adds the drops that belong to no queue, such as the card's or the kernel's.
     fn add_drops(&self, _drops: &mut Drops) {}
+
+    /// The port's rules, addresses and receive mode, if they can change.
+    fn steering(&self) -> Option<&dyn Steer> {
+        None
+    }
 }
 
 /// A receive queue. `RxQueue` documents each call.

@@ -7,12 +7,12 @@ use std::str::FromStr;
 use crate::backend::{self, Backend};
 use crate::spec::{self, Keys, Spec};
 use crate::{
-    Class, Error, Features, MacAddr, Pool, Port, PortProbe, Queues, Result, RssKey, class,
+    Class, Error, Features, MacAddr, Pool, Port, PortProbe, Queues, Result, RssKey, Rule, class,
+    rule,
 };
 
 /// The most queues that a port has in one direction, over all its classes.
 pub(crate) const MAX_QUEUES: usize = 256;
-const MAX_MACS: usize = 128;
 const SMALLEST_RING: usize = 16;
 const LARGEST_RING: usize = 32_768;
 const DEFAULT_RING: usize = 1024;
@@ -71,6 +71,7 @@ pub(crate) struct Config {
     pub classes: Vec<Class>,
     pub rss_key: Option<RssKey>,
     pub macs: Vec<MacAddr>,
+    pub rules: Vec<Rule>,
 }
 
 impl Config {
@@ -89,6 +90,9 @@ impl Config {
         for class in keys.repeated("class") {
             self.classes.push(class.parse()?);
         }
+        let rules = keys.repeated("rule");
+        let rules: Vec<Rule> = rules.iter().map(|rule| rule.parse()).collect::<Result<_>>()?;
+        self.rules.splice(..0, rules);
         let macs = keys.repeated("mac");
         if !macs.is_empty() {
             self.macs = macs.iter().map(|mac| mac.parse()).collect::<Result<_>>()?;
@@ -111,11 +115,10 @@ impl Config {
             let reason = format!("a port cannot have {rx} receive and {tx} send queues");
             return Err(Error::config(reason, format!("ask for 1 to {MAX_QUEUES}")));
         }
-        if self.macs.len() > MAX_MACS {
-            let reason = format!("{} MAC addresses are too many", self.macs.len());
-            return Err(Error::config(reason, format!("use at most {MAX_MACS}")));
-        }
-        self.required |= Features::RULES.when(!self.classes.is_empty())
+        rule::check_macs(&self.macs)?;
+        rule::check_all(&self.rules, rx, Features::RX_MARK)?;
+        self.required |= Features::RULES.when(!self.classes.is_empty() || !self.rules.is_empty())
+            | Features::RX_MARK.when(self.rules.iter().any(|rule| rule.mark.is_some()))
             | Features::RSS.when(self.rss_key.is_some())
             | Features::RATE_LIMIT.when(self.classes.iter().any(|c| c.rate_limit.is_some()));
         Ok(())
@@ -232,6 +235,13 @@ impl PortBuilder {
     /// Adds an address for [`Receive::Own`], up to 128. The first is the port's own.
     pub fn mac(mut self, mac: MacAddr) -> Self {
         self.config.macs.push(mac);
+        self
+    }
+
+    /// Adds flow rules, in force before the first frame arrives. They come after those added
+    /// before, and after the spec's `rule` keys. A rule with a mark requires [`Features::RX_MARK`].
+    pub fn rules(mut self, rules: impl IntoIterator<Item = Rule>) -> Self {
+        self.config.rules.extend(rules.into_iter().take(rule::MAX_RULES + 1));
         self
     }
 

@@ -99,6 +99,12 @@ impl Error {
         self
     }
 
+    /// Puts the setting at fault before the reason.
+    pub(crate) fn about(mut self, subject: &str) -> Self {
+        self.0.reason = format!("{subject}: {}", self.0.reason);
+        self
+    }
+
     /// Names the port or device, unless one is named already.
     pub(crate) fn on(mut self, device: &str) -> Self {
         self.0.device.get_or_insert_with(|| quotable(device));

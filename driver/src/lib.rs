@@ -41,6 +41,8 @@ mod port;
 mod queue;
 mod rate;
 mod rss;
+#[allow(dead_code, unused_imports)]
+mod rule;
 mod spec;
 mod stats;
 mod trace;
@@ -60,5 +62,6 @@ pub use ringport_pool::{
     PoolInfo, PoolStats, ThreadCache,
 };
 pub use rss::RssKey;
+pub use rule::{Filter, Rule};
 pub use stats::{DropReason, Drops, PortStats, QueueStats, Totals};
 pub use trace::Traced;

@@ -33,6 +33,8 @@ drop_reasons! {
     RxError = "rx_error",
     /// The frame had arrived but was unread when its queue was dropped or reset.
     RxClosed = "rx_closed",
+    /// A flow rule dropped the frame in the card.
+    RxRule = "rx_rule",
     /// The frame was shorter than an Ethernet header.
     TxTooShort = "tx_too_short",
     /// The frame was longer than the MTU allows.

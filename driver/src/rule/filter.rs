@@ -1,0 +1,320 @@
+//! Which frames a rule or a capture is for.
+
+use std::net::{IpAddr, Ipv4Addr, Ipv6Addr};
+use std::ops::{Not, RangeInclusive};
+
+use super::frame::Headers;
+use crate::{Error, MacAddr, Result};
+
+/// The most tests in one filter.
+pub(super) const MAX_TESTS: usize = 64;
+
+pub(crate) const IPV4: u16 = 0x0800;
+pub(crate) const IPV6: u16 = 0x86dd;
+pub(crate) const TCP: u8 = 6;
+pub(crate) const UDP: u8 = 17;
+pub(super) const ARP: u16 = 0x0806;
+pub(super) const CUSTOMER_TAG: u16 = 0x8100;
+pub(super) const SERVICE_TAG: u16 = 0x88a8;
+pub(super) const VXLAN_PORT: u16 = 4789;
+
+/// A condition on a frame's outer headers, for a [`Rule`](crate::Rule) or to apply in software.
+///
+/// As text it reads like tcpdump's: `udp dst port 53 and src net 10.0.0.0/8`. Unlike tcpdump's, it
+/// looks past VLAN tags without being told to.
+///
+/// ```
+/// let filter: ringport::Filter = "arp or icmp".parse()?;
+/// let mut frame = [0; 60];
+/// assert!(!filter.matches(&frame));
+/// frame[12..14].copy_from_slice(&[0x08, 0x06]);
+/// assert!(filter.matches(&frame));
+/// # Ok::<(), ringport::Error>(())
+/// ```
+#[derive(Clone, PartialEq, Eq, Hash)]
+#[must_use]
+pub struct Filter(pub(super) Node);
+
+/// A list has two items or more and none of its own kind, and `Not` holds no `Not`. So filters
+/// that print alike are equal.
+#[derive(Clone, PartialEq, Eq, Hash)]
+pub(super) enum Node {
+    Test(Test),
+    And(Vec<Node>),
+    Or(Vec<Node>),
+    Not(Box<Node>),
+}
+
+#[derive(Clone, Copy, PartialEq, Eq, Hash)]
+pub(super) enum Side {
+    Source,
+    Destination,
+    Either,
+}
+
+#[derive(Clone, Copy, PartialEq, Eq, Hash)]
+pub(super) enum Test {
+    Any,
+    Mac(Side, MacAddr),
+    Multicast,
+    Tagged,
+    Vlan(u16),
+    VlanPriority(u8),
+    Ethertype(u16),
+    Net(Side, IpAddr, u8),
+    Dscp(u8),
+    Protocol(u8),
+    Ports(Side, u16, u16),
+    Vxlan(u32),
+}
+
+impl Filter {
+    pub(super) fn test(test: Test) -> Self {
+        Self(Node::Test(test))
+    }
+
+    /// Every frame.
+    pub fn any() -> Self {
+        Self::test(Test::Any)
+    }
+
+    /// Frames from this MAC address.
+    pub fn src_mac(mac: MacAddr) -> Self {
+        Self::test(Test::Mac(Side::Source, mac))
+    }
+
+    /// Frames to this MAC address.
+    pub fn dst_mac(mac: MacAddr) -> Self {
+        Self::test(Test::Mac(Side::Destination, mac))
+    }
+
+    /// Frames to a group MAC address, broadcast included.
+    pub fn multicast() -> Self {
+        Self::test(Test::Multicast)
+    }
+
+    /// Frames whose first tag is an 802.1Q one.
+    pub fn tagged() -> Self {
+        Self::test(Test::Tagged)
+    }
+
+    /// Tagged frames with this VLAN id, 0 to 4095.
+    pub fn vlan(id: u16) -> Self {
+        Self::test(Test::Vlan(id))
+    }
+
+    /// Tagged frames with this priority, 0 to 7.
+    pub fn vlan_priority(priority: u8) -> Self {
+        Self::test(Test::VlanPriority(priority))
+    }
+
+    /// Frames with this ethertype after their tags.
+    pub fn ethertype(ethertype: u16) -> Self {
+        Self::test(Test::Ethertype(ethertype))
+    }
+
+    /// IPv4 packets.
+    pub fn ipv4() -> Self {
+        Self::ethertype(IPV4)
+    }
+
+    /// IPv6 packets.
+    pub fn ipv6() -> Self {
+        Self::ethertype(IPV6)
+    }
+
+    /// Packets whose source address shares its first `prefix` bits with `address`.
+    pub fn src_net(address: impl Into<IpAddr>, prefix: u8) -> Self {
+        Self::net(Side::Source, address.into(), prefix)
+    }
+
+    /// Packets whose destination address shares its first `prefix` bits with `address`.
+    pub fn dst_net(address: impl Into<IpAddr>, prefix: u8) -> Self {
+        Self::net(Side::Destination, address.into(), prefix)
+    }
+
+    pub(super) fn net(side: Side, address: IpAddr, prefix: u8) -> Self {
+        let bits = leading_bits(address) & prefix_mask(prefix);
+        let network = match address {
+            IpAddr::V4(_) => Ipv4Addr::from_bits((bits >> 96) as u32).into(),
+            IpAddr::V6(_) => Ipv6Addr::from_bits(bits).into(),
+        };
+        Self::test(Test::Net(side, network, prefix))
+    }
+
+    /// IPv4 and IPv6 packets with this DSCP, 0 to 63.
+    pub fn dscp(dscp: u8) -> Self {
+        Self::test(Test::Dscp(dscp))
+    }
+
+    /// IPv4 and IPv6 packets of this protocol, fragments included.
+    pub fn protocol(protocol: u8) -> Self {
+        Self::test(Test::Protocol(protocol))
+    }
+
+    /// TCP over IPv4 or IPv6.
+    pub fn tcp() -> Self {
+        Self::protocol(TCP)
+    }
+
+    /// UDP over IPv4 or IPv6.
+    pub fn udp() -> Self {
+        Self::protocol(UDP)
+    }
+
+    /// TCP and UDP packets from these ports. No fragment matches, not even the first.
+    pub fn src_ports(ports: RangeInclusive<u16>) -> Self {
+        Self::test(Test::Ports(Side::Source, *ports.start(), *ports.end()))
+    }
+
+    /// TCP and UDP packets to these ports. No fragment matches, not even the first.
+    pub fn dst_ports(ports: RangeInclusive<u16>) -> Self {
+        Self::test(Test::Ports(Side::Destination, *ports.start(), *ports.end()))
+    }
+
+    /// VXLAN packets to UDP port 4789 with this network id, which has 24 bits.
+    pub fn vxlan(id: u32) -> Self {
+        Self::test(Test::Vxlan(id))
+    }
+
+    /// Frames that match both.
+    pub fn and(self, other: Self) -> Self {
+        let items = |node| if let Node::And(items) = node { items } else { vec![node] };
+        let mut all = items(self.0);
+        all.extend(items(other.0));
+        Self(Node::And(all))
+    }
+
+    /// Frames that match either.
+    pub fn or(self, other: Self) -> Self {
+        let items = |node| if let Node::Or(items) = node { items } else { vec![node] };
+        let mut all = items(self.0);
+        all.extend(items(other.0));
+        Self(Node::Or(all))
+    }
+
+    /// Whether `frame`, which starts at its Ethernet header, matches. A test of a header that is
+    /// missing or cut short fails. This neither allocates nor panics.
+    pub fn matches(&self, frame: &[u8]) -> bool {
+        self.0.holds(&Headers::of(frame))
+    }
+
+    /// Refuses too many tests, and values that do not fit their fields.
+    pub(super) fn check(&self) -> Result<()> {
+        let (mut waiting, mut tests) = (vec![&self.0], 0);
+        while let Some(node) = waiting.pop() {
+            match node {
+                Node::And(items) | Node::Or(items) => waiting.extend(items),
+                Node::Not(inner) => waiting.push(inner),
+                Node::Test(test) => {
+                    test.check()?;
+                    tests += 1;
+                }
+            }
+        }
+        if tests > MAX_TESTS {
+            let remedy = format!("use at most {MAX_TESTS}");
+            return Err(Error::config(format!("it has {tests} tests"), remedy));
+        }
+        Ok(())
+    }
+}
+
+/// Frames that do not match. A card cannot test this, so a [`Rule`](crate::Rule) refuses it.
+impl Not for Filter {
+    type Output = Self;
+
+    fn not(self) -> Self {
+        Self(if let Node::Not(inner) = self.0 { *inner } else { Node::Not(Box::new(self.0)) })
+    }
+}
+
+impl Node {
+    fn holds(&self, headers: &Headers) -> bool {
+        match self {
+            Self::Test(test) => test.holds(headers).unwrap_or(false),
+            Self::And(items) => items.iter().all(|item| item.holds(headers)),
+            Self::Or(items) => items.iter().any(|item| item.holds(headers)),
+            Self::Not(inner) => !inner.holds(headers),
+        }
+    }
+}
+
+impl Side {
+    /// This side's share of a pair that has the source first.
+    pub(super) fn of<T>(self, pair: &[T; 2]) -> &[T] {
+        match self {
+            Self::Source => &pair[..1],
+            Self::Destination => &pair[1..],
+            Self::Either => pair,
+        }
+    }
+}
+
+impl Test {
+    /// `None` if the frame lacks the header.
+    fn holds(self, frame: &Headers) -> Option<bool> {
+        Some(match self {
+            Self::Any => true,
+            Self::Mac(side, mac) => side.of(&frame.macs?).contains(&mac),
+            Self::Multicast => frame.macs?[1].is_multicast(),
+            Self::Tagged => frame.tag.is_some(),
+            Self::Vlan(id) => frame.tag? & 0xfff == id,
+            Self::VlanPriority(priority) => frame.tag? >> 13 == priority.into(),
+            Self::Ethertype(ethertype) => frame.ethertype? == ethertype,
+            Self::Net(side, network, prefix) => side.of(&frame.addresses?).iter().any(|&ip| {
+                ip.is_ipv4() == network.is_ipv4()
+                    && leading_bits(ip) & prefix_mask(prefix) == leading_bits(network)
+            }),
+            Self::Dscp(dscp) => frame.dscp? == dscp,
+            Self::Protocol(protocol) => frame.protocol? == protocol,
+            Self::Ports(side, first, last) => {
+                side.of(&frame.ports?).iter().any(|port| (first..=last).contains(port))
+            }
+            Self::Vxlan(id) => frame.vxlan_id? == id,
+        })
+    }
+
+    fn check(self) -> Result<()> {
+        match self {
+            Self::Vlan(id) => within("vlan", id.into(), 0..=4095),
+            Self::VlanPriority(priority) => within("pcp", priority.into(), 0..=7),
+            Self::Dscp(dscp) => within("dscp", dscp.into(), 0..=63),
+            Self::Vxlan(id) => within("vxlan", id, 0..=0xff_ffff),
+            Self::Net(_, ip, prefix) => within("the prefix", prefix.into(), 0..=width(ip).into()),
+            Self::Ports(_, first, last) => {
+                within("the last port", last.into(), first.into()..=65_535)
+            }
+            Self::Ethertype(tag @ (CUSTOMER_TAG | SERVICE_TAG)) => Err(Error::config(
+                format!("`{tag:#06x}` starts a tag, and `ether proto` looks past tags"),
+                "use `vlan`",
+            )),
+            _ => Ok(()),
+        }
+    }
+}
+
+pub(super) fn within(what: &str, value: u32, allowed: RangeInclusive<u32>) -> Result<()> {
+    let allowed = *allowed.start() as usize..=*allowed.end() as usize;
+    if allowed.contains(&(value as usize)) {
+        return Ok(());
+    }
+    crate::spec::number(what, &value.to_string(), allowed).map(drop)
+}
+
+/// The number of bits in an address.
+pub(super) fn width(address: IpAddr) -> u8 {
+    if address.is_ipv4() { 32 } else { 128 }
+}
+
+/// An address of either family, moved to the top of 128 bits.
+pub(super) fn leading_bits(address: IpAddr) -> u128 {
+    match address {
+        IpAddr::V4(v4) => u128::from(v4.to_bits()) << 96,
+        IpAddr::V6(v6) => v6.to_bits(),
+    }
+}
+
+pub(super) fn prefix_mask(prefix: u8) -> u128 {
+    !u128::MAX.checked_shr(prefix.into()).unwrap_or(0)
+}
