@@ -1,7 +1,7 @@
 //! Opening a command's ports on one pool, and keeping their counters from one opening to the next.
 
 use ringport::{
-    Event, HugePages, Pool, Port, PortBuilder, PortInfo, PortProbe, Queues, Result as PortResult,
+    Event, HugePages, MacAddr, Pool, Port, PortBuilder, PortInfo, PortProbe, Queues, Receive, Rule,
 };
 
 use crate::failure::{Failure, Result};
@@ -111,10 +111,40 @@ pub fn numa_node(ports: &[Found]) -> Option<u32> {
     ports.iter().find_map(|port| port.probe.numa_node)
 }
 
+/// What may have been changed on a port since it opened, or may differ on a replaced card.
+#[derive(Default)]
+struct Steering {
+    rules: Vec<Rule>,
+    macs: Vec<MacAddr>,
+    receive: Option<Receive>,
+}
+
+impl Steering {
+    fn of(port: &Port) -> Self {
+        Self { rules: port.rules(), macs: port.macs(), receive: port.receive() }
+    }
+
+    fn restore(&self, port: &Port) -> ringport::Result<()> {
+        let now = Self::of(port);
+        if now.rules != self.rules {
+            port.set_rules(self.rules.iter().cloned())?;
+        }
+        // A port that cannot be steered has the address of its interface, whatever that is now.
+        let Some(receive) = self.receive else { return Ok(()) };
+        if let Some((own, others)) = self.macs.split_first().filter(|_| now.macs != self.macs) {
+            now.macs.iter().skip(1).try_for_each(|&mac| port.remove_mac(mac))?;
+            port.set_mac(*own)?;
+            others.iter().try_for_each(|&mac| port.add_mac(mac))?;
+        }
+        if now.receive == self.receive { Ok(()) } else { port.set_receive(receive) }
+    }
+}
+
 /// One of a command's ports. It outlives a device that goes and comes back.
 pub struct Slot {
-    pub builder: PortBuilder,
+    builder: PortBuilder,
     port: Option<Port>,
+    steering: Steering,
     info: PortInfo,
     /// The counters of earlier openings, and the command's own.
     earlier: PortReport,
@@ -124,24 +154,16 @@ impl Slot {
     pub fn open(builder: PortBuilder, pool: &Pool) -> Result<(Self, Queues)> {
         let (port, queues) = builder.open(pool)?;
         let info = port.info().clone();
-        Ok((Self { builder, earlier: PortReport::new(&info), info, port: Some(port) }, queues))
+        let (earlier, steering) = (PortReport::new(&info), Steering::default());
+        Ok((Self { builder, port: Some(port), steering, info, earlier }, queues))
     }
 
-    /// Opens the port again after [`close`](Self::close). `restore` sets it up, or fails the try.
-    pub fn reopen(
-        &mut self,
-        pool: &Pool,
-        restore: impl FnOnce(&Port) -> PortResult<()>,
-    ) -> PortResult<Queues> {
-        // A peer that has learned the port's address must find it again.
-        let same_address = self.info.mac.map(|mac| self.builder.clone().mac(mac));
-        let (mut port, mut queues) = self.builder.open(pool)?;
-        if let Some(builder) = same_address.filter(|_| port.info().mac != self.info.mac) {
-            drop((port, queues));
-            (port, queues) = builder.open(pool)?;
-        }
-        restore(&port)?;
+    /// Opens the port again after [`close`](Self::close), with the rules and addresses that it had.
+    pub fn reopen(&mut self, pool: &Pool) -> ringport::Result<Queues> {
+        let (port, queues) = self.builder.open(pool)?;
+        self.steering.restore(&port)?;
         self.info = port.info().clone();
+        self.info.mac = port.macs().first().copied();
         self.earlier.reconnects += 1;
         self.port = Some(port);
         Ok(queues)
@@ -150,7 +172,9 @@ impl Slot {
     /// Drop the queues first, so that the packets left on them are counted.
     pub fn close(&mut self) {
         self.earlier = self.report();
-        self.port = None;
+        if let Some(port) = self.port.take() {
+            self.steering = Steering::of(&port);
+        }
     }
 
     /// `None` while it is closed.

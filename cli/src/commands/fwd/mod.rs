@@ -13,7 +13,7 @@ mod worker;
 use std::sync::Arc;
 use std::time::Instant;
 
-use ringport::{ErrorKind, Event, Port, Queues};
+use ringport::{ErrorKind, Event, Queues};
 
 use self::lanes::{Broken, Route};
 use self::outage::Outage;
@@ -72,7 +72,7 @@ impl<'a> Forwarder<'a> {
         };
         let mut routes = Vec::new();
         for port in 0..settings.ports.len() {
-            forwarder.set_up(port)?;
+            forwarder.start_traces(port)?;
             forwarder.first_worker.push(routes.iter().map(Vec::len).sum());
             routes.push(forwarder.plan(port)?);
         }
@@ -95,11 +95,7 @@ impl<'a> Forwarder<'a> {
         Ok(forwarder)
     }
 
-    /// What is done to a port once, when the run starts.
-    fn set_up(&mut self, port: usize) -> Result<()> {
-        if let Some(open) = self.session.ports[port].port() {
-            configure(self.settings, port, open)?;
-        }
+    fn start_traces(&mut self, port: usize) -> Result<()> {
         if let Some(packets) = self.settings.trace {
             self.spare[port].rx.iter_mut().try_for_each(|rx| rx.start_trace(packets))?;
             self.tracing += self.spare[port].rx.len();
@@ -203,7 +199,7 @@ impl<'a> Forwarder<'a> {
             return Ok(());
         }
         let Session { pool, ports, .. } = &mut self.session;
-        match ports[port].reopen(pool, |open| configure(settings, port, open)) {
+        match ports[port].reopen(pool) {
             Ok(Queues { rx, tx, .. }) => self.spare[port] = Spare { rx, tx },
             Err(error) => {
                 if outage.reason != error.reason() {
@@ -263,9 +259,4 @@ impl<'a> Forwarder<'a> {
             None => reports,
         }
     }
-}
-
-/// What is done to a port each time that it opens.
-fn configure(_settings: &Settings, _number: usize, _port: &Port) -> ringport::Result<()> {
-    Ok(())
 }

@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use ringport::{MacAddr, Port, PortBuilder, Receive};
+use ringport::{MacAddr, Port, PortBuilder, Receive, Rule};
 
 use crate::cores::CoreList;
 use crate::failure::{Failure, Result};
@@ -59,6 +59,9 @@ pub struct Settings {
     /// Destinations for --mac rewrite: one for each port in order, or one for all
     #[arg(long, value_name = "MAC", value_delimiter = ',')]
     pub next_hop: Vec<MacAddr>,
+    /// A flow rule for every port, such as 'udp dst port 53 => queue 1'; the first match decides
+    #[arg(long = "rule", value_name = "RULE")]
+    pub rules: Vec<Rule>,
     /// What a worker does when it has no packets
     #[arg(long, value_name = "MODE", value_enum, default_value_t, ignore_case = true)]
     pub idle: IdleMode,
@@ -101,7 +104,7 @@ impl Settings {
 
     pub fn builders(&self) -> Vec<PortBuilder> {
         let builder = |spec: &String| {
-            let builder = Port::builder(spec).receive(Receive::All);
+            let builder = Port::builder(spec).receive(Receive::All).rules(self.rules.clone());
             match self.queues {
                 Some(queues) => builder.queues(queues, queues),
                 None => builder,
