@@ -20,7 +20,7 @@ pub(crate) trait Backend {
 /// Reads a kind's own keys. It must not touch the device.
 type Parse = fn(&Config, &mut Keys) -> Result<Box<dyn Backend>>;
 
-const KINDS: &[(&str, Parse)] = &[("null", null::parse)];
+const KINDS: &[(&str, Parse)] = &[("null", null::parse), ("pcap", crate::pcap::parse)];
 
 pub(crate) fn select(
     kind: Option<&str>,

@@ -100,6 +100,8 @@ pub enum Event {
     /// The device is gone. Reported once; the queues now fail with
     /// [`ErrorKind::Removed`](crate::ErrorKind::Removed).
     Removed,
+    /// Something that the user should be told, such as that an input file was cut off.
+    Warning(String),
 }
 
 impl fmt::Display for Event {
@@ -115,6 +117,7 @@ impl fmt::Display for Event {
                 if *count > 1 { write!(f, ", the last of {count} faults") } else { Ok(()) }
             }
             Self::Removed => f.write_str("device removed"),
+            Self::Warning(text) => f.write_str(text),
         }
     }
 }

@@ -37,6 +37,8 @@ mod mac;
 #[allow(unsafe_code)]
 mod netdev;
 mod null;
+mod pcap;
+mod plain;
 mod port;
 mod queue;
 mod rate;

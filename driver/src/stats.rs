@@ -35,6 +35,14 @@ drop_reasons! {
     RxClosed = "rx_closed",
     /// A flow rule dropped the frame in the card.
     RxRule = "rx_rule",
+    /// The frame was shorter than an Ethernet header, or its sender described it wrongly.
+    RxMalformed = "rx_malformed",
+    /// A capture file held only the start of the frame.
+    RxTruncated = "rx_truncated",
+    /// A capture file's record held something that Ethernet cannot carry.
+    RxLinkType = "rx_link_type",
+    /// The queue leads nowhere: it has no file, or its peer has no ring for it.
+    TxNoOutput = "tx_no_output",
     /// The frame was shorter than an Ethernet header.
     TxTooShort = "tx_too_short",
     /// The frame was longer than the MTU allows.

@@ -1,0 +1,37 @@
+//! What sending has in common on ports that have no offloads and free a packet at once.
+
+use ringport_pool::raw::{self, request};
+
+use crate::{Burst, DropReason, Error, Packet, Pool, Result};
+
+pub(crate) const SHORTEST_FRAME: usize = 14;
+
+/// Why a packet of `len` bytes cannot be sent, if it cannot.
+#[inline]
+pub(crate) fn refusal(packet: &Packet, len: usize, longest: usize) -> Option<DropReason> {
+    if raw::record(packet).frame.requests & !request::CHAINED != 0 {
+        Some(DropReason::TxBadRequest)
+    } else if len < SHORTEST_FRAME {
+        Some(DropReason::TxTooShort)
+    } else {
+        (len > longest).then_some(DropReason::TxTooLong)
+    }
+}
+
+/// Offers packets to `take` until it refuses one or one is of another pool, and frees those taken.
+#[inline]
+pub(crate) fn send_each(
+    burst: &mut Burst,
+    pool: &Pool,
+    mut take: impl FnMut(&Packet) -> bool,
+) -> Result<usize> {
+    if burst.first().is_some_and(|packet| !pool.owns(packet)) {
+        return Err(Error::foreign_packet());
+    }
+    let taken = burst.iter().take_while(|packet| pool.owns(packet) && take(packet)).count();
+    if taken > 0 {
+        burst.rotate_left(taken);
+        burst.truncate(burst.len() - taken);
+    }
+    Ok(taken)
+}
