@@ -36,6 +36,7 @@ mod info;
 mod mac;
 #[allow(unsafe_code)]
 mod netdev;
+#[allow(unsafe_code)]
 mod null;
 mod pcap;
 mod plain;

@@ -1,10 +1,18 @@
 //! What sending has in common on ports that have no offloads and free a packet at once.
 
-use ringport_pool::raw::{self, request};
+use ringport_pool::raw::{self, Frame, request};
 
 use crate::{Burst, DropReason, Error, Packet, Pool, Result};
 
 pub(crate) const SHORTEST_FRAME: usize = 14;
+
+/// Whether a packet is one segment of this pool, long enough to send, and asks for nothing.
+#[inline(always)]
+pub(crate) fn is_simple(frame: &Frame, pool_id: u16) -> bool {
+    // The two fields are adjacent, so this is one load and one comparison.
+    u32::from(frame.requests) | u32::from(frame.pool_id) << 16 == u32::from(pool_id) << 16
+        && usize::from(frame.len) >= SHORTEST_FRAME
+}
 
 /// Why a packet of `len` bytes cannot be sent, if it cannot.
 #[inline]
