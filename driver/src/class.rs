@@ -146,3 +146,52 @@ impl FromStr for Class {
         class.check(&[]).map(|()| class)
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn text_gives_what_the_builder_does() {
+        let built = Class::new("voice").dscp([46, 32, 33, 34]).vlan_priorities([5]).queues(2, 2);
+        let parsed: Class = "voice: dscp=46+32-34 :pcp=5:queues=2:rate=1G".parse().unwrap();
+        assert_eq!(parsed, built.rate_limit(BitRate(1_000_000_000)));
+    }
+
+    #[test]
+    fn wrong_text_names_the_fault() {
+        for (text, fault) in [
+            ("", "unusable name"),
+            ("a b:dscp=1", "unusable name"),
+            ("default:dscp=1", "exists already"),
+            ("a", "matches nothing"),
+            ("a:dscp", "dscp cannot be ``"),
+            ("a:dscp=64", "0 to 63"),
+            ("a:dscp=9-3", "9 to 63"),
+            ("a:pcp=8", "0 to 7"),
+            ("a:pcp=1:queues=0", "1 to 256"),
+            ("a:pcp=1:rate=fast", "`fast`"),
+            ("a:dcsp=1", "did you mean `dscp`?"),
+        ] {
+            let error = text.parse::<Class>().unwrap_err().to_string();
+            assert!(error.contains(fault), "{text}: {error}");
+        }
+    }
+
+    #[test]
+    fn classes_are_checked_together() {
+        let class = |n: u8| Class::new(format!("c{n}")).dscp([n]);
+        let refusal = |classes: &[Class]| check_all(classes).unwrap_err().to_string();
+        let nine: Vec<Class> = (0..9).map(class).collect();
+        check_all(&nine[..8]).unwrap();
+        assert!(refusal(&nine).contains("at most 8"));
+        assert!(refusal(&[class(1), class(1)]).contains("exists already"));
+        assert!(refusal(&[class(1), class(2).dscp([1])]).contains("shares DSCP 1 with class `c1`"));
+        let tagged = |n| class(n).vlan_priorities([3]);
+        assert!(refusal(&[tagged(1), tagged(2)]).contains("shares VLAN priority 3"));
+        assert!(refusal(&[class(64)]).contains("DSCP 64"));
+        assert!(refusal(&[class(1).queues(1, 0)]).contains("lacks a queue"));
+        check_all(&[Class::new("é".repeat(32)).dscp([1])]).unwrap();
+        assert!(refusal(&[Class::new("a".repeat(33)).dscp([1])]).contains("unusable name"));
+    }
+}

@@ -57,3 +57,27 @@ impl FromStr for RssKey {
         }
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    const PUBLISHED: &str =
+        "6d5a56da255b0ec24167253d43a38fb0d0ca2bcbae7b30b477cb2da38030f20c6a42b73bbeac01fa";
+
+    #[test]
+    fn each_spelling_gives_its_key() {
+        let key = |text: &str| text.parse::<RssKey>().unwrap();
+        assert_eq!(key(PUBLISHED), RssKey::default());
+        assert_eq!(key(&format!("0x{}", PUBLISHED.to_uppercase())), key("default"));
+        assert_eq!(key(&["6d:5a"; 20].join(":")), key("symmetric"));
+    }
+
+    #[test]
+    fn only_forty_bytes_make_a_key() {
+        let wrong_digit = PUBLISHED.replace('f', "g");
+        for text in ["", "sym", &PUBLISHED[1..], &format!("{PUBLISHED}0"), &wrong_digit] {
+            assert!(text.parse::<RssKey>().unwrap_err().remedy().unwrap().contains("40 bytes"));
+        }
+    }
+}
