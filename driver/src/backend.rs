@@ -15,19 +15,29 @@ use crate::{Burst, Drops, Error, Event, Link, Pool, PortInfo, PortProbe, Result,
 pub(crate) trait Backend {
     fn probe(&self, config: &Config, buffer_size: usize) -> Result<PortProbe>;
     fn open(&self, config: &Config, pool: &Pool) -> Result<Opened>;
+
+    /// Why a bare interface name should not get this kind, though naming the kind might open it.
+    fn suits(&self, _config: &Config, _buffer_size: usize) -> Result<()> {
+        Ok(())
+    }
 }
 
 /// Reads a kind's own keys. It must not touch the device.
 type Parse = fn(&Config, &mut Keys) -> Result<Box<dyn Backend>>;
 
-const KINDS: &[(&str, Parse)] = &[("null", null::parse), ("pcap", crate::pcap::parse)];
+const KINDS: &[(&str, Parse)] = &[
+    ("null", null::parse),
+    ("pcap", crate::pcap::parse),
+    ("xdp", crate::xdp::parse),
+    ("packet", crate::packet::parse),
+];
 
 pub(crate) fn select(
     kind: Option<&str>,
     config: &Config,
     keys: &mut Keys,
 ) -> Result<Box<dyn Backend>> {
-    let kind = kind.unwrap_or("rdma");
+    let Some(kind) = kind else { return crate::netdev::choice::parse(config, keys) };
     match KINDS.iter().find(|(name, _)| *name == kind) {
         Some((_, parse)) => parse(config, keys),
         None => {

@@ -34,10 +34,10 @@ mod event;
 mod features;
 mod info;
 mod mac;
-#[allow(unsafe_code)]
 mod netdev;
 #[allow(unsafe_code)]
 mod null;
+mod packet;
 mod pcap;
 mod plain;
 mod port;
@@ -49,6 +49,7 @@ mod rule;
 mod spec;
 mod stats;
 mod trace;
+mod xdp;
 
 pub use class::Class;
 pub use config::{PortBuilder, Receive};

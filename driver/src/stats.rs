@@ -51,6 +51,10 @@ drop_reasons! {
     TxTooManySegments = "tx_too_many_segments",
     /// The packet asked for an offload that is not in force, or that its headers do not allow.
     TxBadRequest = "tx_bad_request",
+    /// The link was down.
+    TxLinkDown = "tx_link_down",
+    /// The kernel or the interface's driver turned the frame away.
+    TxRefused = "tx_refused",
     /// The queue failed at this packet or before it.
     TxError = "tx_error",
     /// The queue stopped completing, and was reset with this packet unconfirmed.

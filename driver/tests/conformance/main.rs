@@ -45,5 +45,6 @@ mod checks;
 mod pair;
 mod rig;
 
+mod linux;
 mod null;
 mod pcap;

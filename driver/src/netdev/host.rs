@@ -1,4 +1,4 @@
-//! What the kernel says about a network interface. Nothing here changes one.
+//! What sysfs and the address list say about an interface. Nothing here changes one.
 
 use std::ffi::CStr;
 use std::net::IpAddr;

@@ -1,0 +1,28 @@
+//! The kernel's network interfaces, and what the back ends that run on them share.
+
+mod attachment;
+#[allow(unsafe_code)]
+mod capture;
+pub(crate) mod choice;
+#[allow(unsafe_code)]
+mod ethtool;
+mod filter;
+#[allow(unsafe_code)]
+mod host;
+mod interface;
+mod offload;
+#[allow(unsafe_code)]
+mod slots;
+#[allow(unsafe_code)]
+pub(crate) mod sys;
+#[allow(unsafe_code)]
+mod wake;
+
+pub(crate) use attachment::{Attachment, check_target};
+pub(crate) use capture::{Capture, KernelDrops, Tap};
+pub(crate) use filter::Selection;
+pub(crate) use host::*;
+pub(crate) use interface::{Interface, Netlink};
+pub(crate) use offload::VNET_HEADER;
+pub(crate) use slots::Slots;
+pub(crate) use wake::Waker;

@@ -1,0 +1,120 @@
+use super::*;
+
+const PIECE: usize = 1000;
+
+/// RFC 1071, the slow way. It gives 0xffff over anything that holds its own checksum.
+fn reference_sum(bytes: &[u8]) -> u32 {
+    let word = |pair: &[u8]| u32::from(pair[0]) << 8 | u32::from(*pair.get(1).unwrap_or(&0));
+    bytes.chunks(2).map(word).fold(0, |sum, word| (sum + word - 1) % 0xffff + 1)
+}
+
+fn word(bytes: &[u8], at: usize) -> usize {
+    u16::from_be_bytes([bytes[at], bytes[at + 1]]).into()
+}
+
+/// A virtio-net header and a super-frame.
+fn super_frame(ipv4: bool, protocol: u8, payload: &[u8]) -> Vec<u8> {
+    let ip = if ipv4 {
+        vec![
+            8, 0, 0x45, 0, 0, 0, 0xff, 0xfe, 0x40, 0, 64, protocol, 1, 2, 198, 18, 0, 1, 198, 18,
+            0, 2,
+        ]
+    } else {
+        [&[0x86, 0xdd, 0x60, 0, 0, 0, 0, 0, protocol, 64][..], &[0x20; 32]].concat()
+    };
+    let (gso, at, transport) = if protocol == TCP {
+        let header = vec![1, 1, 2, 2, 255, 255, 255, 0, 0, 0, 0, 1, 0x50, 0x99, 9, 9, 7, 7, 0, 0];
+        (if ipv4 { GSO_TCP4 } else { GSO_TCP6 } | GSO_ECN, TCP_CHECKSUM_AT, header)
+    } else {
+        (GSO_UDP, UDP_CHECKSUM_AT, vec![1, 1, 2, 2, 0, 0, 7, 7])
+    };
+    let words = [0, PIECE, ADDRESSES + ip.len(), at].map(|word| (word as u16).to_ne_bytes());
+    [&[NEEDS_CHECKSUM, gso], words.as_flattened(), &[2; ADDRESSES], &ip, &transport, payload]
+        .concat()
+}
+
+fn finish(pool: &Pool, input: &[u8], tag: Option<[u8; 4]>) -> Result<Vec<Vec<u8>>, DropReason> {
+    let mut bench = Workbench::new();
+    bench.room()[..input.len()].copy_from_slice(input);
+    bench.load(input.len(), tag)?;
+    let frames = (0..bench.waiting()).map(|_| bench.next_packet(pool).unwrap().to_vec()).collect();
+    assert!(bench.is_empty());
+    Ok(frames)
+}
+
+#[test]
+fn super_frames_become_valid_frames_with_the_same_payload() {
+    let pool = Pool::builder(8).build().unwrap();
+    let shapes = [(true, TCP), (false, TCP), (true, UDP), (false, UDP)];
+    for ((ipv4, protocol), tag) in
+        shapes.into_iter().flat_map(|shape| [(shape, None), (shape, Some([0x88, 0xa8, 0, 0]))])
+    {
+        for len in [1, 999, 1000, 1001, 3000, 65_001] {
+            let payload: Vec<u8> = (0..len).map(|at| (at % 251) as u8).collect();
+            let frames = finish(&pool, &super_frame(ipv4, protocol, &payload), tag).unwrap();
+            assert_eq!(frames.len(), payload.chunks(PIECE).len());
+            for (number, (frame, piece)) in frames.iter().zip(payload.chunks(PIECE)).enumerate() {
+                assert!(tag.is_none_or(|tag| frame[12..16] == tag));
+                let packet = &frame[14 + tag.map_or(0, |tag| tag.len())..];
+                let (ip, segment) = packet.split_at(if ipv4 { 20 } else { 40 });
+                if ipv4 {
+                    assert_eq!((word(ip, 2), reference_sum(ip)), (packet.len(), 0xffff));
+                    assert_eq!(word(ip, 4), (0xfffe + number) & 0xffff);
+                } else {
+                    assert_eq!(word(ip, 4), segment.len());
+                }
+                let (addresses, len) = (&ip[if ipv4 { 12 } else { 8 }..], segment.len() as u16);
+                let covered = [addresses, &[0, protocol], &len.to_be_bytes(), segment].concat();
+                assert_eq!(reference_sum(&covered), 0xffff);
+                if protocol == TCP {
+                    let sequence = 0xffff_ff00u32.wrapping_add((number * PIECE) as u32);
+                    assert_eq!(segment[4..8], sequence.to_be_bytes());
+                    let first = if number == 0 { CWR } else { 0 };
+                    let last = if number + 1 == frames.len() { FIN_AND_PSH } else { 0 };
+                    assert_eq!((segment[13], &segment[20..]), (0x10 | first | last, piece));
+                } else {
+                    assert_eq!((word(segment, 4), &segment[8..]), (segment.len(), piece));
+                }
+            }
+        }
+    }
+}
+
+#[test]
+fn a_tunnels_super_frame_is_refused_and_not_cut_wrongly() {
+    let mut input = super_frame(true, UDP, &[0; 3000]);
+    input[6..8].copy_from_slice(&84u16.to_ne_bytes());
+    let pool = Pool::builder(8).build().unwrap();
+    assert_eq!(finish(&pool, &input, None), Err(DropReason::RxTooLong));
+}
+
+#[test]
+fn checksums_have_their_special_cases() {
+    let mut udp = [0xff, 0xff, 0, 0, 0, 0, 0, 0];
+    finish_checksum(&mut udp, UDP_CHECKSUM_AT).unwrap();
+    assert_eq!(udp[6..], [0xff, 0xff]);
+    // The CRC32c of 32 zero bytes is 0x8a9136aa.
+    let mut sctp = [0; 32];
+    finish_checksum(&mut sctp, SCTP_CHECKSUM_AT).unwrap();
+    assert_eq!(sctp[8..12], [0xaa, 0x36, 0x91, 0x8a]);
+}
+
+#[test]
+fn damaged_headers_are_refused_or_cut_without_a_panic_or_a_lost_buffer() {
+    let pool = Pool::builder(8).build().unwrap();
+    let mut random = fastrand::Rng::with_seed(5);
+    let mut refused = 0;
+    for _ in 0..20_000 {
+        let protocol = if random.bool() { TCP } else { UDP };
+        let mut input = super_frame(random.bool(), protocol, &vec![0; random.usize(..300)]);
+        for _ in 0..random.usize(..5) {
+            let at = random.usize(..input.len().min(90));
+            input[at] = if random.bool() { random.u8(..) } else { 0 };
+        }
+        input.truncate(random.usize(..600));
+        let tag = random.bool().then_some([0x81, 0, 0, 1]);
+        refused += usize::from(finish(&pool, &input, tag).is_err());
+    }
+    assert!((1000..19_000).contains(&refused), "{refused}");
+    assert_eq!(pool.stats().free, 8);
+}

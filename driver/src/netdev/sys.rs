@@ -1,0 +1,177 @@
+//! Sockets and their shared mappings.
+
+use std::os::fd::{AsFd, AsRawFd, BorrowedFd, FromRawFd, OwnedFd};
+use std::{io, mem, ptr};
+
+use libc::c_int;
+
+use crate::{Error, ErrorKind, Result};
+
+/// The result of a system call that answers -1 on failure.
+pub(crate) fn checked<T: Default + PartialOrd>(result: T) -> io::Result<T> {
+    if result < T::default() { Err(io::Error::last_os_error()) } else { Ok(result) }
+}
+
+/// Takes over the descriptor that a system call returned.
+///
+/// # Safety
+/// `result` is negative, or a new descriptor with no other owner.
+pub(crate) unsafe fn owned(result: c_int) -> io::Result<OwnedFd> {
+    // SAFETY: the caller's promise.
+    checked(result).map(|fd| unsafe { OwnedFd::from_raw_fd(fd) })
+}
+
+/// Names the step that a failed call belongs to.
+pub(crate) trait During<T> {
+    fn during(self, operation: &'static str) -> Result<T>;
+}
+
+impl<T> During<T> for io::Result<T> {
+    fn during(self, operation: &'static str) -> Result<T> {
+        self.map_err(|cause| Error::os(operation, &cause))
+    }
+}
+
+pub(crate) fn page_size() -> usize {
+    // SAFETY: sysconf takes no pointers.
+    unsafe { libc::sysconf(libc::_SC_PAGESIZE) as usize }
+}
+
+/// A type of the kernel's for which any bytes are a value.
+///
+/// # Safety
+/// It holds integers only.
+pub(crate) unsafe trait Plain: Sized {
+    fn zeroed() -> Self {
+        // SAFETY: the trait's promise.
+        unsafe { mem::zeroed() }
+    }
+}
+
+macro_rules! plain {
+    ($($name:ty),*) => {
+        // SAFETY: each holds integers only.
+        $(unsafe impl Plain for $name {})*
+    };
+}
+
+plain!(c_int, libc::sockaddr_ll, libc::sockaddr_nl, libc::tpacket_stats);
+plain!(libc::xdp_mmap_offsets, libc::xdp_statistics);
+
+/// A raw socket. It stays in the network namespace that it was made in, whichever thread uses it.
+pub(crate) struct Socket(OwnedFd);
+
+impl Socket {
+    pub fn new(family: c_int, protocol: c_int) -> io::Result<Self> {
+        let kind = libc::SOCK_RAW | libc::SOCK_CLOEXEC;
+        // SAFETY: the call takes no pointers, and returns a new descriptor.
+        unsafe { owned(libc::socket(family, kind, protocol)) }.map(Self)
+    }
+
+    /// An AF_PACKET socket, which receives nothing until it is bound to a protocol.
+    pub fn packet() -> Result<Self> {
+        Self::new(libc::AF_PACKET, 0).during("open a packet socket").map_err(|error| {
+            if error.kind() != ErrorKind::Permission {
+                return error;
+            }
+            error.with_remedy("run as root, with CAP_NET_RAW, or inside `unshare -rn`")
+        })
+    }
+
+    pub fn set<T>(&self, level: c_int, name: c_int, value: T) -> io::Result<()> {
+        let (pointer, len) = ((&raw const value).cast(), size_of::<T>() as libc::socklen_t);
+        // SAFETY: the kernel reads `len` bytes of a live value.
+        checked(unsafe { libc::setsockopt(self.raw(), level, name, pointer, len) }).map(drop)
+    }
+
+    pub fn get<T: Plain>(&self, level: c_int, name: c_int) -> io::Result<T> {
+        let (mut value, mut len) = (T::zeroed(), size_of::<T>() as libc::socklen_t);
+        let pointer = (&raw mut value).cast();
+        // SAFETY: the kernel writes at most `len` bytes, and any bytes are a `T`.
+        checked(unsafe { libc::getsockopt(self.raw(), level, name, pointer, &mut len) })?;
+        Ok(value)
+    }
+
+    pub fn bind<T>(&self, address: &T) -> io::Result<()> {
+        let (pointer, len) = (ptr::from_ref(address).cast(), size_of::<T>() as libc::socklen_t);
+        // SAFETY: the kernel reads `len` bytes of a live value.
+        checked(unsafe { libc::bind(self.raw(), pointer, len) }).map(drop)
+    }
+
+    /// Binds a packet socket to an interface. With protocol 0 it only sends.
+    pub fn bind_packet(&self, interface: u32, protocol: u16) -> Result<()> {
+        let address = libc::sockaddr_ll {
+            sll_family: libc::AF_PACKET as u16,
+            sll_protocol: protocol.to_be(),
+            sll_ifindex: interface as c_int,
+            ..Plain::zeroed()
+        };
+        self.bind(&address).during("bind a packet socket")
+    }
+
+    /// Never blocks. With no bytes, it has the kernel look at the socket's send ring.
+    #[inline]
+    pub fn send(&self, bytes: &[u8]) -> io::Result<()> {
+        let (pointer, len) = (bytes.as_ptr().cast(), bytes.len());
+        // SAFETY: the kernel reads `len` bytes of a live slice.
+        checked(unsafe { libc::send(self.raw(), pointer, len, libc::MSG_DONTWAIT) }).map(drop)
+    }
+
+    /// Never blocks. Returns the message's whole length, even if `room` was too short for it.
+    #[inline]
+    pub fn receive(&self, room: &mut [u8]) -> io::Result<usize> {
+        let (pointer, len) = (room.as_mut_ptr().cast(), room.len());
+        let flags = libc::MSG_DONTWAIT | libc::MSG_TRUNC;
+        // SAFETY: the kernel writes at most `len` bytes of a live slice.
+        checked(unsafe { libc::recv(self.raw(), pointer, len, flags) }).map(|len| len as usize)
+    }
+
+    /// Maps one of the socket's rings.
+    pub fn map(&self, offset: u64, len: usize) -> io::Result<Mapping> {
+        let (access, flags) = (libc::PROT_READ | libc::PROT_WRITE, libc::MAP_SHARED);
+        // SAFETY: the kernel chooses the address, so no existing mapping is touched.
+        let start =
+            unsafe { libc::mmap64(ptr::null_mut(), len, access, flags, self.raw(), offset as i64) };
+        if start == libc::MAP_FAILED {
+            return Err(io::Error::last_os_error());
+        }
+        let mapping = Mapping { start: start.cast(), len };
+        // SAFETY: the range is our new mapping. A child's copy of it would keep the socket open.
+        checked(unsafe { libc::madvise(start, len, libc::MADV_DONTFORK) })?;
+        Ok(mapping)
+    }
+
+    pub fn raw(&self) -> c_int {
+        self.0.as_raw_fd()
+    }
+}
+
+impl AsFd for Socket {
+    fn as_fd(&self) -> BorrowedFd<'_> {
+        self.0.as_fd()
+    }
+}
+
+/// Memory shared with the kernel. It keeps its socket alive.
+pub(crate) struct Mapping {
+    start: *mut u8,
+    len: usize,
+}
+
+// SAFETY: it is only an address; every access through it is unsafe.
+unsafe impl Send for Mapping {}
+
+impl Mapping {
+    #[inline(always)]
+    pub fn at<T>(&self, offset: usize) -> *mut T {
+        debug_assert!(offset + size_of::<T>() <= self.len);
+        self.start.wrapping_add(offset).cast()
+    }
+}
+
+impl Drop for Mapping {
+    fn drop(&mut self) {
+        // SAFETY: the range is ours, and references into it borrow from its owner.
+        unsafe { libc::munmap(self.start.cast(), self.len) };
+    }
+}

@@ -1,0 +1,94 @@
+//! AF_PACKET: the back end that works on every Ethernet interface, by copying through two rings.
+
+mod rx;
+#[allow(unsafe_code)]
+mod tx;
+
+use std::sync::Arc;
+
+use crate::backend::{Backend, Control, Opened};
+use crate::config::Config;
+use crate::netdev::sys::Socket;
+use crate::netdev::{self, Attachment, Capture, Interface, KernelDrops, Selection, Tap};
+use crate::spec::Keys;
+use crate::{DropReason, Drops, Event, Features, Link, Pool, PortProbe, Receive, Result};
+
+const AVAILABLE: Features = Features::SLEEP.union(Features::RX_TIMESTAMP);
+
+struct PacketPort {
+    outgoing: bool,
+}
+
+pub(crate) fn parse(config: &Config, keys: &mut Keys) -> Result<Box<dyn Backend>> {
+    netdev::check_target("packet", config)?;
+    Ok(Box::new(PacketPort { outgoing: keys.switch("outgoing")?.unwrap_or(false) }))
+}
+
+impl Backend for PacketPort {
+    fn probe(&self, config: &Config, _buffer_size: usize) -> Result<PortProbe> {
+        let interface = Interface::find(&config.target)?;
+        config.negotiate(AVAILABLE)?;
+        let mut probe = PortProbe::new("packet", Some(&interface.name), config);
+        probe.numa_node = interface.numa_node();
+        probe.tx_buffers = config.tx_total() * config.tx_ring();
+        Ok(probe)
+    }
+
+    fn suits(&self, config: &Config, _buffer_size: usize) -> Result<()> {
+        Interface::find(&config.target).and_then(|_| Socket::packet()).map(drop)
+    }
+
+    fn open(&self, config: &Config, pool: &Pool) -> Result<Opened> {
+        let attachment = Arc::new(Attachment::new(config)?);
+        let features = config.negotiate(AVAILABLE)?;
+        let tap = Tap {
+            selection: match config.receive {
+                Receive::Own => Selection::GroupsAnd(&attachment.macs),
+                Receive::All | Receive::Copy => Selection::Everything,
+                Receive::None => Selection::Nothing,
+            },
+            sockets: config.rx_total(),
+            ring: config.rx_ring(),
+            outgoing: self.outgoing,
+            timestamps: features.contains(Features::RX_TIMESTAMP),
+        };
+        let sender = |_| Ok(Box::new(tx::Sender::new(&attachment, config.tx_ring(), pool)?) as _);
+        let tx = (0..config.tx_total()).map(sender).collect::<Result<_>>()?;
+        let captures = tap.open(&attachment.interface, pool)?;
+        if !captures.is_empty() {
+            attachment.admit(config.receive)?;
+        }
+        let drops = captures.iter().map(Capture::kernel_drops).collect();
+        let receiver = |capture| Ok(Box::new(rx::Receiver::new(&attachment, capture)?) as _);
+        let rx = captures.into_iter().map(receiver).collect::<Result<_>>()?;
+
+        let mut info = attachment.info("packet", "mmap", config);
+        (info.features, info.available) = (features, AVAILABLE);
+        info.clock = tap.timestamps.then_some("realtime");
+        if config.receive == Receive::All && !netdev::routable_addresses(&config.target).is_empty()
+        {
+            let hazard = "a packet port cannot keep frames from the kernel, which will answer too";
+            info.warnings.push(format!("{hazard}; remove the interface's addresses, or use xdp"));
+        }
+        Ok(Opened { info, control: Arc::new(PacketControl { attachment, drops }), rx, tx })
+    }
+}
+
+struct PacketControl {
+    attachment: Arc<Attachment>,
+    drops: Vec<Arc<KernelDrops>>,
+}
+
+impl Control for PacketControl {
+    fn link(&self) -> Result<Link> {
+        self.attachment.link()
+    }
+
+    fn poll_event(&self) -> Option<Event> {
+        self.attachment.poll_event()
+    }
+
+    fn add_drops(&self, drops: &mut Drops) {
+        drops.add(DropReason::RxMissed, self.drops.iter().map(|kernel| kernel.total()).sum());
+    }
+}

@@ -1,0 +1,100 @@
+//! One ring of an AF_XDP socket. Each side keeps its own index and publishes it once a burst.
+
+use std::io;
+use std::sync::atomic::{AtomicU32, Ordering::*};
+
+use crate::netdev::sys::{Mapping, Socket};
+
+/// Whether we produce or consume is up to the owner, which calls only that side's methods.
+pub(super) struct Ring<T> {
+    /// Where we write or read next. It runs freely.
+    pub position: u32,
+    mask: u32,
+    entries: *mut T,
+    producer: *mut u32,
+    consumer: *mut u32,
+    flags: *mut u32,
+    _mapping: Mapping,
+}
+
+// SAFETY: the pointers are into the mapping, which moves with them.
+unsafe impl<T: Send> Send for Ring<T> {}
+
+impl<T: Copy> Ring<T> {
+    /// Maps the ring of `size` entries that lies at `page` in `socket`.
+    pub fn map(
+        socket: &Socket,
+        page: u64,
+        layout: &libc::xdp_ring_offset,
+        size: usize,
+    ) -> io::Result<Self> {
+        let mapping = socket.map(page, layout.desc as usize + size * size_of::<T>())?;
+        Ok(Self {
+            position: 0,
+            mask: size as u32 - 1,
+            entries: mapping.at(layout.desc as usize),
+            producer: mapping.at(layout.producer as usize),
+            consumer: mapping.at(layout.consumer as usize),
+            flags: mapping.at(layout.flags as usize),
+            _mapping: mapping,
+        })
+    }
+
+    #[inline(always)]
+    pub fn size(&self) -> usize {
+        self.mask as usize + 1
+    }
+
+    #[inline(always)]
+    fn shared(&self, word: *mut u32) -> &AtomicU32 {
+        // SAFETY: each of the three words is aligned and mapped, and accessed only atomically.
+        unsafe { AtomicU32::from_ptr(word) }
+    }
+
+    #[inline(always)]
+    fn advance(&mut self) -> *mut T {
+        let entry = self.entries.wrapping_add((self.position & self.mask) as usize);
+        self.position = self.position.wrapping_add(1);
+        entry
+    }
+
+    /// Whether the kernel has asked for a system call before it looks at the ring again.
+    #[inline(always)]
+    pub fn needs_wakeup(&self) -> bool {
+        self.shared(self.flags).load(Relaxed) & libc::XDP_RING_NEED_WAKEUP != 0
+    }
+
+    /// Entries that the kernel has produced and we have not read.
+    #[inline(always)]
+    pub fn ready(&self) -> usize {
+        self.shared(self.producer).load(Acquire).wrapping_sub(self.position) as usize
+    }
+
+    /// # Safety
+    /// An entry is [`ready`](Self::ready).
+    #[inline(always)]
+    pub unsafe fn pop(&mut self) -> T {
+        // SAFETY: the entry is mapped, and the kernel leaves it alone until we release it.
+        unsafe { self.advance().read() }
+    }
+
+    /// Hands the entries before `position` back to the kernel.
+    #[inline(always)]
+    pub fn release(&mut self) {
+        self.shared(self.consumer).store(self.position, Release);
+    }
+
+    /// # Safety
+    /// The kernel has read the entry that this overwrites, and may use the memory that it names.
+    #[inline(always)]
+    pub unsafe fn push(&mut self, entry: T) {
+        // SAFETY: the entry is mapped, and the caller vouches for the kernel.
+        unsafe { self.advance().write(entry) }
+    }
+
+    /// Shows the kernel the entries before `position`.
+    #[inline(always)]
+    pub fn submit(&mut self) {
+        self.shared(self.producer).store(self.position, Release);
+    }
+}

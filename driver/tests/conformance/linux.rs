@@ -1,0 +1,27 @@
+//! AF_XDP and AF_PACKET ports on the two ends of a veth.
+
+#[path = "../netns/mod.rs"]
+mod netns;
+
+use crate::rig::{Case, Rig};
+
+fn run(sender: &str, receiver: &str, case: Case) {
+    let (queues, is_xdp) = (3, sender.starts_with("xdp") || receiver.starts_with("xdp"));
+    netns::isolated(|| {
+        netns::veth("a", "b", queues, 9000);
+        case(&Rig {
+            longest: 9014,
+            too_long: 9015,
+            queues,
+            buffer_sizes: if is_xdp { vec![1920, 3000, 10_240] } else { vec![192, 1000, 3000] },
+            check_nothing_remains: Box::new(|| {
+                ["a", "b"].into_iter().for_each(netns::check_untouched)
+            }),
+            ..Rig::new(sender, receiver)
+        });
+    });
+}
+
+suite!(xdp, |case| run("xdp:a,mode=native", "xdp:b,mode=native,receive=all", case));
+suite!(xdp_generic, |case| run("xdp:a,mode=generic", "xdp:b,mode=generic,mac=2:0:0:0:0:2", case));
+suite!(packet, |case| run("packet:a", "packet:b,receive=all", case));
