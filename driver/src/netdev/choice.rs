@@ -11,29 +11,18 @@ const BEST_FIRST: [&str; 3] = ["rdma", "xdp", "packet"];
 struct Choice(Vec<(&'static str, Result<Box<dyn Backend>>)>);
 
 pub(crate) fn parse(config: &Config, keys: &mut Keys) -> Result<Box<dyn Backend>> {
+    super::check_target("packet", config)?;
     let given = std::mem::take(keys);
     let candidate = |kind: &'static str| {
         let mut keys = given.clone();
         let parsed = backend::select(Some(kind), config, &mut keys);
         (kind, parsed.and_then(|backend| keys.finish().map(|()| backend)))
     };
-    let candidates = Vec::from(BEST_FIRST.map(candidate));
-    let refusals: Vec<_> = candidates
-        .iter()
-        .filter_map(|(kind, end)| Some((*kind, end.as_ref().err()?.clone())))
-        .collect();
-    if refusals.len() == candidates.len() {
-        return Err(Error::config(
-            format!("no kind of port takes these settings ({})", list(&refusals)),
-            format!("name the kind to see its keys, as in packet:{}", config.target),
-        ));
+    let choice = Choice(BEST_FIRST.map(candidate).into());
+    if choice.0.iter().any(|(_, backend)| backend.is_ok()) {
+        return Ok(Box::new(choice));
     }
-    Ok(Box::new(Choice(candidates)))
-}
-
-fn list(refusals: &[(&str, Error)]) -> String {
-    let each = refusals.iter().map(|(kind, error)| format!("not {kind}: {}", error.reason()));
-    each.collect::<Vec<_>>().join("; ")
+    Err(choice.objection())
 }
 
 /// Whether a lesser back end may stand in. It may not where the settings are wrong, or where
@@ -44,6 +33,17 @@ fn allows_another(error: &Error) -> bool {
 }
 
 impl Choice {
+    fn objection(&self) -> Error {
+        let reason = self.0.iter().rev().find_map(|(_, backend)| backend.as_ref().err());
+        Error::config(
+            format!(
+                "no kind of port takes all these keys; for packet, {}",
+                reason.map_or("", Error::reason)
+            ),
+            "put rdma:, xdp: or packet: before the name to learn that kind's keys",
+        )
+    }
+
     /// What `act` gives on the best back end where it works, and why each better one did not.
     fn best<T>(
         &self,
@@ -72,7 +72,7 @@ impl Choice {
             failure.get_or_insert_with(|| error.clone());
             refusals.push((*kind, error));
         }
-        Err(failure.unwrap_or_else(|| Error::new(ErrorKind::Config, list(&refusals))))
+        Err(failure.unwrap_or_else(|| self.objection()))
     }
 }
 

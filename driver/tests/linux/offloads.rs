@@ -33,10 +33,8 @@ fn super_frames_and_half_done_checksums_come_out_as_a_wire_would_carry_them() {
             receiver.set_read_timeout(Some(PATIENCE)).unwrap();
             let (fd, size) = (sender.as_raw_fd(), std::ptr::from_ref(&PIECE).cast());
             // SAFETY: the kernel reads one live integer.
-            assert_eq!(
-                unsafe { libc::setsockopt(fd, libc::SOL_UDP, libc::UDP_SEGMENT, size, 4) },
-                0
-            );
+            let set = unsafe { libc::setsockopt(fd, libc::SOL_UDP, libc::UDP_SEGMENT, size, 4) };
+            assert_eq!(set, 0);
             let (mut left, mut right) =
                 (End::open("packet:left,receive=all"), End::open("packet:right"));
 
