@@ -29,6 +29,11 @@ fn on_a_thread<T: Send>(body: impl FnOnce() -> T + Send) -> T {
     thread::scope(|scope| scope.spawn(body).join()).unwrap_or_else(|why| panic::resume_unwind(why))
 }
 
+/// Otherwise the kernel greets each new link with frames of its own.
+fn silence_ipv6() {
+    let _ = fs::write("/proc/sys/net/ipv6/conf/default/disable_ipv6", "1");
+}
+
 pub struct Namespace(File);
 
 impl Namespace {
@@ -43,10 +48,19 @@ impl Namespace {
                 skip(&format!("a network namespace needs root: {}", io::Error::last_os_error()));
                 return None;
             }
-            // Otherwise the kernel greets each new link with frames of its own.
-            let _ = fs::write("/proc/sys/net/ipv6/conf/default/disable_ipv6", "1");
+            silence_ipv6();
             Some(Self(File::open("/proc/thread-self/ns/net").unwrap()))
         })
+    }
+
+    /// The one that a child process has made for itself.
+    pub fn of(process: u32) -> Self {
+        let path = format!("/proc/{process}/ns/net");
+        let ours = fs::read_link("/proc/thread-self/ns/net").unwrap();
+        assert_ne!(fs::read_link(&path).unwrap(), ours, "the process has no namespace of its own");
+        let namespace = Self(File::open(path).unwrap());
+        namespace.enter(silence_ipv6);
+        namespace
     }
 
     /// Runs `body` inside. The sockets and processes that it makes stay there.
