@@ -26,6 +26,7 @@ pub(crate) trait Backend {
 type Parse = fn(&Config, &mut Keys) -> Result<Box<dyn Backend>>;
 
 const KINDS: &[(&str, Parse)] = &[
+    ("memif", crate::memif::parse),
     ("null", null::parse),
     ("pcap", crate::pcap::parse),
     ("xdp", crate::xdp::parse),

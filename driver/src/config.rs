@@ -71,6 +71,8 @@ pub(crate) struct Config {
     pub classes: Vec<Class>,
     pub rss_key: Option<RssKey>,
     pub macs: Vec<MacAddr>,
+    /// Whether the unsafe `PortBuilder::trust_peer` was called.
+    pub trusts_peer: bool,
     pub rules: Vec<Rule>,
 }
 

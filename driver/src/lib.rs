@@ -34,6 +34,7 @@ mod event;
 mod features;
 mod info;
 mod mac;
+mod memif;
 mod netdev;
 #[allow(unsafe_code)]
 mod null;

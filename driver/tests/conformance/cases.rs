@@ -4,11 +4,11 @@ use std::any::Any;
 use std::sync::atomic::{AtomicU64, Ordering::SeqCst};
 use std::time::Duration;
 
-use ringport::{Burst, DropReason::*, ErrorKind, Features, Port, RxQueue};
+use ringport::{Burst, DropReason::*, ErrorKind, Features, RxQueue};
 use rustix::event::{PollFd, PollFlags, poll};
 
 use crate::checks::{PATIENCE, eventually};
-use crate::pair::{Pair, Shape, frame, pool};
+use crate::pair::{Pair, Shape, builder, frame, pool};
 use crate::rig::Rig;
 
 pub fn every_length_arrives_whole(rig: &Rig) {
@@ -267,7 +267,7 @@ pub fn features_are_in_force_or_refused_by_name(rig: &Rig) {
     assert!(!pair.rx[0].dump().is_empty() && !pair.tx[0].dump().is_empty());
     pair.finish_with(move |open| {
         drop(open);
-        let builder = Port::builder(&rig.receiver).queues(1, 1).rings(info.rx_ring, info.tx_ring);
+        let builder = builder(&rig.receiver).queues(1, 1).rings(info.rx_ring, info.tx_ring);
         for feature in Features::all().iter() {
             match builder.clone().require(feature).open(&pool) {
                 Ok((port, _)) => assert!(port.info().features.contains(feature), "{feature}"),

@@ -46,5 +46,6 @@ mod pair;
 mod rig;
 
 mod linux;
+mod memif;
 mod null;
 mod pcap;

@@ -1,0 +1,128 @@
+//! The client's half of the handshake: lay out the memory, then describe it one message at a time.
+
+use std::collections::VecDeque;
+use std::os::fd::{AsFd, OwnedFd};
+use std::sync::Arc;
+
+use rustix::event::{EventfdFlags, eventfd};
+
+use super::connection::{Buffers, Channel, Channels, Memory};
+use super::message::{AddRing, ETHERNET, Hello, Init, Message, VERSION};
+use super::region::Region;
+use super::ring::Ring;
+use super::socket::Socket;
+use super::{Refusal, Role, Settings, zero_copy};
+use crate::Pool;
+
+#[derive(Default)]
+pub struct Handshake {
+    /// `None` until the server's greeting.
+    channels: Option<Channels>,
+    unsent: VecDeque<(Message, Option<OwnedFd>)>,
+}
+
+/// Where each ring and its buffers go in region 0, and that region's size.
+fn lay_out(settings: &Settings, hello: &Hello) -> (Vec<(AddRing, Memory)>, usize) {
+    let directions = [
+        (true, settings.tx_queues, hello.last_ring_to_server, settings.tx_ring),
+        (false, settings.rx_queues, hello.last_ring_to_client, settings.rx_ring),
+    ];
+    let (mut rings, mut end) = (Vec::new(), 0);
+    for (to_server, queues, last, size) in directions {
+        let log2_size = (size.ilog2() as u8).min(hello.max_log2_ring_size);
+        // Peers expect a ring each way, even where there is no queue.
+        for index in 0..=last.min(queues.saturating_sub(1) as u16) {
+            let offset = end as u32;
+            end = (end + Ring::bytes(1 << log2_size)).next_multiple_of(128);
+            let mut memory = Memory::Pool;
+            if !settings.zero_copy {
+                let buffers = Buffers::new(end, 1 << log2_size, settings.buffer_size);
+                memory = Memory::Ours(buffers);
+                end += buffers.bytes();
+            }
+            let ring =
+                AddRing { to_server, index, region: 0, offset, log2_size, private_header_size: 0 };
+            rings.push((ring, memory));
+        }
+    }
+    (rings, end)
+}
+
+/// The size of the shared memory if the server sets no limits.
+pub fn memory_needed(settings: &Settings) -> usize {
+    let unlimited = Hello {
+        min_version: VERSION,
+        max_version: VERSION,
+        last_region: u16::MAX,
+        last_ring_to_client: u16::MAX,
+        last_ring_to_server: u16::MAX,
+        max_log2_ring_size: u8::MAX,
+    };
+    lay_out(settings, &unlimited).1
+}
+
+impl Handshake {
+    /// Answers one message. Returns the rings once the server has accepted them all.
+    pub fn step(
+        &mut self,
+        socket: &Socket,
+        message: Message,
+        settings: &Settings,
+        pool: &Pool,
+    ) -> Result<Option<Channels>, Refusal> {
+        match (&message, &self.channels) {
+            (Message::Hello(hello), None) => {
+                check(hello, settings)?;
+                let prepared = self.prepare(hello, settings, pool);
+                prepared.map_err(|cause| format!("cannot make the shared memory: {cause}"))?;
+            }
+            (Message::Ack, Some(_)) => {}
+            (Message::Connected, Some(_)) if self.unsent.is_empty() => {
+                return Ok(self.channels.take());
+            }
+            _ => return Err(message.unexpected()),
+        }
+        let (next, file) = self.unsent.pop_front().ok_or_else(|| message.unexpected())?;
+        socket.send(&next, file.as_ref().map(AsFd::as_fd)).map(|()| None)
+    }
+
+    fn prepare(&mut self, hello: &Hello, settings: &Settings, pool: &Pool) -> std::io::Result<()> {
+        let init =
+            Init { version: VERSION, id: settings.id, mode: ETHERNET, secret: settings.secret };
+        self.unsent.push_back((Message::Init(init), None));
+
+        let (rings, size) = lay_out(settings, hello);
+        let (region, file) = Region::create(size)?;
+        self.unsent.push_back((Message::AddRegion { index: 0, size: size as u64 }, Some(file)));
+        if let Some(file) = zero_copy::pool_file(settings, pool) {
+            let region =
+                Message::AddRegion { index: zero_copy::REGION, size: pool.info().bytes as u64 };
+            self.unsent.push_back((region, Some(file?)));
+        }
+
+        let (regions, mut channels) = (Arc::from([region]), Channels::default());
+        for (place, memory) in rings {
+            let ring = Ring::at(&regions, 0, place.offset, place.log2_size, Role::Client)
+                .ok_or(std::io::ErrorKind::InvalidInput)?;
+            ring.set_cookie();
+            ring.want_interrupts(place.to_server);
+            let interrupt = eventfd(0, EventfdFlags::CLOEXEC | EventfdFlags::NONBLOCK)?;
+            self.unsent.push_back((Message::AddRing(place), Some(interrupt.try_clone()?)));
+            let side = if place.to_server { &mut channels.tx } else { &mut channels.rx };
+            side.push(Channel::new(ring, interrupt, memory));
+        }
+        self.unsent.push_back((Message::Connect, None));
+        self.channels = Some(channels);
+        Ok(())
+    }
+}
+
+fn check(hello: &Hello, settings: &Settings) -> Result<(), Refusal> {
+    if !(hello.min_version..=hello.max_version).contains(&VERSION) {
+        return Err("the server does not speak memif 2.0".into());
+    }
+    if settings.zero_copy && hello.last_region < zero_copy::REGION {
+        return Err("the server takes only one region, and zero-copy needs two".into());
+    }
+    Ok(())
+}

@@ -1,0 +1,147 @@
+//! What a finished handshake leaves. The endpoint and each queue that uses it hold it, and its
+//! socket closes with the last of them, which tells the peer that we no longer touch its memory.
+
+use std::os::fd::OwnedFd;
+use std::sync::atomic::AtomicBool;
+use std::sync::{Mutex, OnceLock};
+use std::time::Duration;
+
+use rustix::event::{PollFd, PollFlags, poll};
+
+use super::ring::Ring;
+use super::socket::Socket;
+use super::{Refusal, lock};
+use crate::Packet;
+
+/// Whose memory a ring's frames lie in.
+#[derive(Clone, Copy)]
+pub enum Memory {
+    /// We are the server.
+    Peers,
+    Ours(Buffers),
+    /// We are a zero-copy client.
+    Pool,
+}
+
+/// Where a copying client keeps one ring's buffers, in region 0.
+#[derive(Clone, Copy)]
+pub struct Buffers {
+    start: u32,
+    slots: u32,
+    pub size: u32,
+}
+
+impl Buffers {
+    const LINE: u32 = 64;
+
+    pub fn new(start: usize, slots: usize, size: usize) -> Self {
+        Self { start: start as u32, slots: slots as u32, size: size as u32 }
+    }
+
+    /// An odd number of lines spreads the buffers over all the sets of the CPU's caches.
+    #[inline(always)]
+    fn stride(self) -> u32 {
+        (self.size.div_ceil(Self::LINE) | 1) * Self::LINE
+    }
+
+    pub fn bytes(self) -> usize {
+        self.slots as usize * (Self::LINE + self.stride()) as usize
+    }
+
+    /// Where a slot keeps `len` bytes, up to `size`. Besides its buffer it has one line in a dense
+    /// array, so that the shortest frames share pages and are prefetched as a stream.
+    #[inline(always)]
+    pub fn offset(self, slot: usize, len: u32) -> u32 {
+        if len <= Self::LINE {
+            self.start + slot as u32 * Self::LINE
+        } else {
+            self.start + self.slots * Self::LINE + slot as u32 * self.stride()
+        }
+    }
+}
+
+pub struct Channel {
+    pub ring: Ring,
+    /// An eventfd that the sender writes when the receiver asks.
+    pub interrupt: OwnedFd,
+    pub memory: Memory,
+    /// Whether a queue has taken it up.
+    pub claimed: AtomicBool,
+}
+
+impl Channel {
+    pub fn new(ring: Ring, interrupt: OwnedFd, memory: Memory) -> Self {
+        Self { ring, interrupt, memory, claimed: false.into() }
+    }
+}
+
+#[derive(Default)]
+pub struct Channels {
+    pub rx: Vec<Channel>,
+    pub tx: Vec<Channel>,
+}
+
+pub struct Connection {
+    pub channels: Channels,
+    /// The first rule that a queue saw the peer break.
+    pub violation: OnceLock<&'static str>,
+    loan: Loan,
+}
+
+/// A socket, and the pool's buffers that its peer may touch until it closes its end.
+struct Loan {
+    socket: Option<Socket>,
+    packets: Mutex<Vec<Packet>>,
+}
+
+/// Loans that outlasted their connection, and perhaps their port. If a peer never lets go, its
+/// buffers are never reused.
+static OVERDUE: Mutex<Vec<(Socket, Vec<Packet>)>> = Mutex::new(Vec::new());
+
+impl Drop for Loan {
+    fn drop(&mut self) {
+        let packets = std::mem::take(&mut *lock(&self.packets));
+        if let Some(socket) = self.socket.take().filter(|_| !packets.is_empty()) {
+            lock(&OVERDUE).push((socket, packets));
+            collect_loans(Duration::ZERO);
+        }
+    }
+}
+
+/// Frees the buffers of peers that have closed their socket, waiting up to `patience` for each.
+pub fn collect_loans(patience: Duration) {
+    let overdue = std::mem::take(&mut *lock(&OVERDUE));
+    let timeout = patience.try_into().unwrap_or_default();
+    for (socket, packets) in overdue {
+        // With no events asked for, only a hang-up or an error ends the wait.
+        let closed = poll(&mut [PollFd::new(&socket, PollFlags::empty())], Some(&timeout)) == Ok(1);
+        if !closed {
+            lock(&OVERDUE).push((socket, packets));
+        }
+    }
+}
+
+impl Connection {
+    pub fn new(socket: Socket, channels: Channels) -> Self {
+        let loan = Loan { socket: Some(socket), packets: Mutex::default() };
+        Self { channels, violation: OnceLock::new(), loan }
+    }
+
+    pub fn socket(&self) -> Option<&Socket> {
+        self.loan.socket.as_ref()
+    }
+
+    /// Keeps buffers that the peer was given out of the pool for as long as it may use them.
+    pub fn hold(&self, packets: impl IntoIterator<Item = Packet>) {
+        lock(&self.loan.packets).extend(packets);
+    }
+
+    /// Whether it can go on. A connected peer has nothing to say but goodbye.
+    pub fn check(&self) -> Result<(), Refusal> {
+        if let Some(&violation) = self.violation.get() {
+            return Err(violation.into());
+        }
+        let received = self.socket().map_or(Ok(None), Socket::receive)?;
+        received.map_or(Ok(()), |(message, _)| Err(message.unexpected()))
+    }
+}

@@ -1,0 +1,90 @@
+//! Memory that the peer can write at any time. No Rust reference to its bytes is ever made.
+
+use std::os::fd::{AsFd, OwnedFd};
+use std::ptr;
+
+use rustix::fs::{self, MemfdFlags, SealFlags};
+use rustix::io::Errno;
+use rustix::mm::{self, MapFlags, ProtFlags};
+
+use super::{LARGEST_REGION, Refusal};
+
+pub struct Region {
+    base: *mut u8,
+    len: usize,
+    /// `len` in whole pages, as huge pages must be unmapped.
+    mapped: usize,
+}
+
+// SAFETY: it owns its mapping, and hands out only raw pointers.
+unsafe impl Send for Region {}
+// SAFETY: as above.
+unsafe impl Sync for Region {}
+
+impl Region {
+    /// Zeroed memory that the peer cannot shrink, and the file to send it.
+    pub fn create(len: usize) -> Result<(Self, OwnedFd), Errno> {
+        let flags = MemfdFlags::CLOEXEC | MemfdFlags::ALLOW_SEALING;
+        let file = fs::memfd_create("ringport-memif", flags)?;
+        fs::ftruncate(&file, len as u64)?;
+        fs::fcntl_add_seals(&file, SealFlags::SHRINK | SealFlags::GROW | SealFlags::SEAL)?;
+        Ok((Self::map(&file, len)?, file))
+    }
+
+    /// Maps a client's file. Touching a page that the file lacks would raise SIGBUS, so it must be
+    /// long enough, and sealed to stay so.
+    pub fn accept(file: &OwnedFd, size: u64, allow_unsealed: bool) -> Result<Self, Refusal> {
+        let sealed = fs::fcntl_get_seals(file).is_ok_and(|seals| seals.contains(SealFlags::SHRINK));
+        if !sealed && !allow_unsealed {
+            return Err(
+                "a region is not sealed; a server that trusts the client needs allow-unsealed=on"
+                    .into(),
+            );
+        }
+        let actual = fs::fstat(file).map_or(0, |about| about.st_size as u64);
+        if size == 0 || size > actual {
+            return Err(format!("a region claims {size} bytes, and its file has {actual}"));
+        }
+        let len = size.min(LARGEST_REGION as u64) as usize;
+        Self::map(file, len).map_err(|cause| format!("cannot map a region: {cause}"))
+    }
+
+    fn map(file: impl AsFd, len: usize) -> Result<Self, Errno> {
+        let mapped = len.next_multiple_of((fs::fstat(&file)?.st_blksize as usize).max(1));
+        let access = ProtFlags::READ | ProtFlags::WRITE;
+        // SAFETY: the kernel picks the address, so nothing is replaced.
+        let base = unsafe { mm::mmap(ptr::null_mut(), mapped, access, MapFlags::SHARED, file, 0) }?;
+        Ok(Self { base: base.cast(), len, mapped })
+    }
+
+    /// The address of `len` bytes at `offset`, if all are inside.
+    #[inline(always)]
+    pub fn span(&self, offset: u32, len: usize) -> Option<*mut u8> {
+        let offset = offset as usize;
+        (offset.saturating_add(len) <= self.len).then(|| self.base.wrapping_add(offset))
+    }
+}
+
+impl Drop for Region {
+    fn drop(&mut self) {
+        // SAFETY: the mapping is ours, and whoever has a pointer into it holds the region too.
+        let _ = unsafe { mm::munmap(self.base.cast(), self.mapped) };
+    }
+}
+
+/// Copies exactly `len` bytes, without a call for the shortest frames, where one would cost most.
+///
+/// # Safety
+/// Both ranges are mapped and apart, and no reference to the target's bytes is in use.
+#[inline(always)]
+pub unsafe fn copy(from: *const u8, to: *mut u8, len: usize) {
+    // SAFETY: the caller's promise; the two halves overlap each other and stay within `len`.
+    unsafe {
+        if (32..=64).contains(&len) {
+            ptr::copy_nonoverlapping(from, to, 32);
+            ptr::copy_nonoverlapping(from.add(len - 32), to.add(len - 32), 32);
+        } else {
+            ptr::copy_nonoverlapping(from, to, len);
+        }
+    }
+}
