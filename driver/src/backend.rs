@@ -27,6 +27,7 @@ type Parse = fn(&Config, &mut Keys) -> Result<Box<dyn Backend>>;
 
 const KINDS: &[(&str, Parse)] = &[
     ("memif", crate::memif::parse),
+    ("rdma", crate::rdma::parse),
     ("null", null::parse),
     ("pcap", crate::pcap::parse),
     ("xdp", crate::xdp::parse),

@@ -44,6 +44,7 @@ mod plain;
 mod port;
 mod queue;
 mod rate;
+mod rdma;
 mod rss;
 #[allow(dead_code, unused_imports)]
 mod rule;
@@ -62,6 +63,7 @@ pub use mac::MacAddr;
 pub use port::{Port, Queues};
 pub use queue::{RxQueue, TxQueue};
 pub use rate::BitRate;
+pub use rdma::{RdmaDevice, rdma_devices};
 pub use ringport_pool::{
     Burst, Checksum, HugePages, NoRoom, Packet, Pool, PoolBuilder, PoolError, PoolErrorKind,
     PoolInfo, PoolStats, ThreadCache,

@@ -1,4 +1,5 @@
 use std::fmt;
+use std::hash::{BuildHasher, RandomState};
 use std::str::FromStr;
 
 use crate::error::quotable;
@@ -11,6 +12,12 @@ pub struct MacAddr(pub [u8; 6]);
 impl MacAddr {
     /// `ff:ff:ff:ff:ff:ff`.
     pub const BROADCAST: Self = Self([0xff; 6]);
+
+    /// A new locally administered address.
+    pub(crate) fn random() -> Self {
+        let [a, b, c, d, e, ..] = RandomState::new().hash_one(()).to_le_bytes();
+        Self([0x02, a, b, c, d, e])
+    }
 
     /// Whether the group bit is set, as it is for broadcast too.
     pub fn is_multicast(self) -> bool {

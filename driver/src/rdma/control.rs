@@ -1,0 +1,145 @@
+//! The slow side of an rdma port: events, link state and the card's own drop counter.
+
+use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+
+use super::device::Domain;
+use super::health::Health;
+use super::steering::Steering;
+use super::{RdmaDevice, discover, sys};
+use crate::backend::Control;
+use crate::{DropReason, Drops, Error, Event, Link, Result, netdev};
+
+/// A total that never falls, over a 32-bit counter that wraps and cannot always be read.
+struct Missed {
+    last: Option<u32>,
+    total: u64,
+}
+
+impl Missed {
+    fn update(&mut self, reading: Option<u64>) -> u64 {
+        if let Some(now) = reading.map(|reading| reading as u32) {
+            self.total += u64::from(now.wrapping_sub(self.last.replace(now).unwrap_or(now)));
+        }
+        self.total
+    }
+}
+
+struct Reported {
+    link_up: bool,
+    removal: bool,
+    missed: Missed,
+}
+
+/// Shared by the port and its receive queues, so that traffic flows while any of them lives.
+pub(crate) struct RdmaControl {
+    pub steering: Option<Steering>,
+    domain: Arc<Domain>,
+    device: RdmaDevice,
+    health: Arc<Health>,
+    reported: Mutex<Reported>,
+}
+
+impl RdmaControl {
+    /// `steer` starts the traffic, and so runs after the counter's first reading.
+    pub fn new(
+        domain: &Arc<Domain>,
+        device: &RdmaDevice,
+        health: &Arc<Health>,
+        steer: impl FnOnce() -> Result<Option<Steering>>,
+    ) -> Result<Self> {
+        let mut missed = Missed { last: None, total: 0 };
+        missed.update(device.out_of_buffer());
+        let link_up = domain.context.port_is_active();
+        let link_up = link_up.map_err(|error| Error::os("query the port", &error))?;
+        Ok(Self {
+            steering: steer()?,
+            domain: domain.clone(),
+            device: device.clone(),
+            health: health.clone(),
+            reported: Mutex::new(Reported { link_up, removal: false, missed }),
+        })
+    }
+
+    fn reported(&self) -> MutexGuard<'_, Reported> {
+        self.reported.lock().unwrap_or_else(PoisonError::into_inner)
+    }
+
+    fn missed(&self, reported: &mut Reported) -> u64 {
+        // A device that has come back counts from zero again, and for someone else.
+        let live = !self.health.is_removed() && self.steering.is_some();
+        reported.missed.update(live.then(|| self.device.out_of_buffer()).flatten())
+    }
+
+    fn device_event(&self, reported: &mut Reported) -> Option<Event> {
+        while !self.health.is_removed() {
+            match self.domain.context.next_event() {
+                Ok(None) => break,
+                // An overrun CQ cannot be reset; only a new port mends it.
+                Ok(Some((sys::IBV_EVENT_DEVICE_FATAL | sys::IBV_EVENT_CQ_ERR, _))) | Err(_) => {
+                    self.health.set_removed();
+                }
+                Ok(Some((kind @ (sys::IBV_EVENT_PORT_ACTIVE | sys::IBV_EVENT_PORT_ERR), port))) => {
+                    let up = kind == sys::IBV_EVENT_PORT_ACTIVE;
+                    if port == self.device.port.into() && reported.link_up != up {
+                        reported.link_up = up;
+                        let interface = self.device.interface.as_deref();
+                        return Some(Event::Link(discover::link(up, interface)));
+                    }
+                }
+                // A failed queue learns of it from its own completions.
+                Ok(Some(_)) => {}
+            }
+        }
+        None
+    }
+
+    fn mtu_event(&self) -> Option<Event> {
+        let mtu = netdev::attribute(self.device.interface.as_deref()?, "mtu")?;
+        self.health.set_mtu(mtu).then_some(Event::Mtu(mtu))
+    }
+}
+
+impl Control for RdmaControl {
+    fn link(&self) -> Result<Link> {
+        let up = self.domain.context.port_is_active();
+        if up.is_err() && self.domain.context.is_gone() {
+            self.health.set_removed();
+        }
+        self.health.check()?;
+        let up = up.map_err(|error| Error::os("query the port", &error))?;
+        Ok(discover::link(up, self.device.interface.as_deref()))
+    }
+
+    fn poll_event(&self) -> Option<Event> {
+        let mut reported = self.reported();
+        if let Some(event) = self.device_event(&mut reported) {
+            return Some(event);
+        }
+        // The fatal event can be lost.
+        if !self.health.is_removed() && self.domain.context.is_gone() {
+            self.health.set_removed();
+        }
+        if self.health.is_removed() {
+            return (!std::mem::replace(&mut reported.removal, true)).then_some(Event::Removed);
+        }
+        // At line rate the counter wraps in half a minute, which may be between two calls of stats.
+        self.missed(&mut reported);
+        self.mtu_event()
+    }
+
+    fn add_drops(&self, drops: &mut Drops) {
+        drops.add(DropReason::RxMissed, self.missed(&mut self.reported()));
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::Missed;
+
+    #[test]
+    fn the_missed_total_survives_wraps_and_failed_reads() {
+        let mut missed = Missed { last: None, total: 0 };
+        let readings = [None, Some(0xffff_fff0), Some(0xffff_fffa), None, Some(4), Some(4)];
+        assert_eq!(readings.map(|reading| missed.update(reading)), [0, 0, 10, 10, 20, 20]);
+    }
+}

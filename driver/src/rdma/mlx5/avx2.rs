@@ -1,0 +1,228 @@
+//! The per-packet loops in AVX2. Each 128-bit half of a register serves one packet.
+
+use std::arch::x86_64::*;
+
+use ringport_pool::raw::{Buffer, Frame};
+
+use super::cqe::Cqe;
+use super::kernel::{Admission, Kernel, Posting, Scalar};
+use super::wqe::Data;
+
+/// In a shuffle, gives a zero byte.
+const Z: i8 = -1;
+
+/// The first or second mini completion in a half, to a frame's length and hash.
+const EVEN_MINI: [i8; 16] = [7, 6, Z, Z, Z, Z, Z, Z, 3, 2, 1, 0, Z, Z, Z, Z];
+const ODD_MINI: [i8; 16] = [15, 14, Z, Z, Z, Z, Z, Z, 11, 10, 9, 8, Z, Z, Z, Z];
+/// Two addresses, to the first's or the second's place in a data segment.
+const EVEN_ADDRESS: [i8; 16] = [Z, Z, Z, Z, Z, Z, Z, Z, 7, 6, 5, 4, 3, 2, 1, 0];
+const ODD_ADDRESS: [i8; 16] = [Z, Z, Z, Z, Z, Z, Z, Z, 15, 14, 13, 12, 11, 10, 9, 8];
+/// A record's offset under its address, and its length in the last word, clear of its own.
+const OFFSET_AND_LEN: [i8; 16] = [10, 11, Z, Z, Z, Z, Z, Z, Z, Z, Z, Z, 8, 9, Z, Z];
+/// A record, its offset added in, to a data segment without the lkey.
+const SEGMENT: [i8; 16] = [Z, Z, 9, 8, Z, Z, Z, Z, 7, 6, 5, 4, 3, 2, 1, 0];
+
+pub(super) struct Avx2;
+
+/// 16 bytes in both halves.
+#[inline(always)]
+unsafe fn twice<T>(value: &T) -> __m256i {
+    const { assert!(size_of::<T>() == 16) };
+    // SAFETY: the size was checked, and the caller has AVX2.
+    unsafe { _mm256_broadcastsi128_si256(_mm_loadu_si128((value as *const T).cast())) }
+}
+
+#[inline(always)]
+unsafe fn copy_four(from: *const Buffer, to: *mut Buffer) {
+    // SAFETY: the caller has four of each, and AVX2.
+    unsafe { _mm256_storeu_si256(to.cast(), _mm256_loadu_si256(from.cast())) }
+}
+
+/// Stores the halves of `frames` in two buffers' records.
+#[inline(always)]
+unsafe fn store_frames(low: Buffer, high: Buffer, frames: __m256i) {
+    // SAFETY: the caller owns both buffers, and has AVX2.
+    unsafe {
+        let (low, high) = (&raw mut (*low.as_ptr()).frame, &raw mut (*high.as_ptr()).frame);
+        _mm256_storeu2_m128i(high.cast(), low.cast(), frames);
+    }
+}
+
+#[inline(always)]
+unsafe fn sum_of_halves(sums: __m256i) -> __m128i {
+    // SAFETY: the caller has AVX2.
+    unsafe { _mm_add_epi32(_mm256_castsi256_si128(sums), _mm256_extracti128_si256::<1>(sums)) }
+}
+
+/// What `gather` has seen so far, lane by lane.
+struct Gathered {
+    least: __m256i,
+    most: __m256i,
+    sums: __m256i,
+    lkey: __m256i,
+}
+
+impl Gathered {
+    /// The data segments of two packets.
+    #[inline(always)]
+    unsafe fn pair(&mut self, low: Buffer, high: Buffer) -> __m256i {
+        // SAFETY: the caller owns both buffers, and has AVX2.
+        unsafe {
+            let records = _mm256_loadu2_m128i(high.as_ptr().cast(), low.as_ptr().cast());
+            self.least = _mm256_min_epu16(self.least, records);
+            self.most = _mm256_max_epu16(self.most, records);
+            let parts = _mm256_shuffle_epi8(records, twice(&OFFSET_AND_LEN));
+            self.sums = _mm256_add_epi32(self.sums, parts);
+            let segments = _mm256_shuffle_epi8(_mm256_add_epi64(records, parts), twice(&SEGMENT));
+            _mm256_or_si256(segments, self.lkey)
+        }
+    }
+
+    #[inline(always)]
+    unsafe fn four(&mut self, packets: *const Buffer, slots: *mut Buffer, segments: *mut Data) {
+        // SAFETY: the caller has four of each, and AVX2.
+        unsafe {
+            _mm256_storeu_si256(segments.cast(), self.pair(*packets, *packets.add(1)));
+            _mm256_storeu_si256(
+                segments.add(2).cast(),
+                self.pair(*packets.add(2), *packets.add(3)),
+            );
+            copy_four(packets, slots);
+        }
+    }
+}
+
+impl Kernel for Avx2 {
+    const NAME: &str = "avx2";
+
+    fn is_available() -> bool {
+        is_x86_feature_detected!("avx2")
+            && is_x86_feature_detected!("bmi1")
+            && is_x86_feature_detected!("bmi2")
+            && is_x86_feature_detected!("movbe")
+    }
+
+    #[inline(always)]
+    fn enter<R>(body: impl FnOnce() -> R) -> R {
+        #[target_feature(enable = "avx2,bmi1,bmi2,movbe")]
+        fn with_features<R>(body: impl FnOnce() -> R) -> R {
+            body()
+        }
+        // SAFETY: queues are given this kernel only if it `is_available`.
+        unsafe { with_features(body) }
+    }
+
+    #[inline(always)]
+    unsafe fn post(
+        from: *const Buffer,
+        slots: *mut Buffer,
+        segments: *mut Data,
+        count: usize,
+        posting: &Posting,
+    ) {
+        // SAFETY: the caller's promise; each step stays within `count`.
+        unsafe {
+            let front = _mm256_zextsi128_si256(_mm_loadl_epi64(posting.front.as_ptr().cast()));
+            let front = _mm256_permute4x64_epi64::<0b01_00_01_00>(front);
+            let first_record = _mm256_set1_epi64x(posting.first_record as i64);
+            let scale = _mm256_set1_epi64x(posting.scale as i64);
+            let first_frame = _mm256_set1_epi64x(posting.first_frame as i64);
+            let whole = count & !7;
+            for eight in (0..whole).step_by(8) {
+                for place in [eight, eight + 4] {
+                    let handles = _mm256_loadu_si256(from.add(place).cast());
+                    _mm256_storeu_si256(slots.add(place).cast(), handles);
+                    // In the order 0, 2, 1, 3, each shuffle below yields two neighbours.
+                    let handles = _mm256_permute4x64_epi64::<0b11_01_10_00>(handles);
+                    // A pool's records span under 4 GiB, so a 32-bit multiply does.
+                    let offsets = _mm256_mul_epu32(_mm256_sub_epi32(handles, first_record), scale);
+                    let addresses = _mm256_add_epi64(offsets, first_frame);
+                    let first_two = _mm256_shuffle_epi8(addresses, twice(&EVEN_ADDRESS));
+                    let last_two = _mm256_shuffle_epi8(addresses, twice(&ODD_ADDRESS));
+                    _mm256_storeu_si256(
+                        segments.add(place).cast(),
+                        _mm256_or_si256(first_two, front),
+                    );
+                    _mm256_storeu_si256(
+                        segments.add(place + 2).cast(),
+                        _mm256_or_si256(last_two, front),
+                    );
+                }
+            }
+            Scalar::post(
+                from.add(whole),
+                slots.add(whole),
+                segments.add(whole),
+                count & 7,
+                posting,
+            );
+        }
+    }
+
+    #[inline(always)]
+    unsafe fn read_arrays(
+        [first, second]: [*const Cqe; 2],
+        mut slots: *const Buffer,
+        mut out: *mut Buffer,
+        arrays: usize,
+        template: &Frame,
+    ) -> u64 {
+        // SAFETY: the caller's promise; each array stands for eight slots.
+        unsafe {
+            let (template, mut sums) = (twice(template), _mm256_setzero_si256());
+            let (mut array, mut following) = (first, second);
+            for _ in 0..arrays {
+                for half in 0..2 {
+                    let minis = _mm256_load_si256(array.cast::<__m256i>().add(half));
+                    let even = _mm256_shuffle_epi8(minis, twice(&EVEN_MINI));
+                    let odd = _mm256_shuffle_epi8(minis, twice(&ODD_MINI));
+                    sums = _mm256_add_epi32(sums, _mm256_add_epi32(even, odd));
+                    store_frames(*slots, *slots.add(2), _mm256_or_si256(even, template));
+                    store_frames(*slots.add(1), *slots.add(3), _mm256_or_si256(odd, template));
+                    copy_four(slots, out);
+                    (slots, out) = (slots.add(4), out.add(4));
+                }
+                (array, following) = (following, following.wrapping_add(8));
+            }
+            // A ring's worth of the longest frames is under 2^32 bytes.
+            (_mm_cvtsi128_si32(sum_of_halves(sums)) as u32).into()
+        }
+    }
+
+    #[inline(always)]
+    unsafe fn gather(
+        packets: *const Buffer,
+        slots: *mut Buffer,
+        segments: *mut Data,
+        count: usize,
+        admission: &Admission,
+    ) -> Option<u64> {
+        // SAFETY: the caller's promise; each step stays within `count`.
+        unsafe {
+            let (least, most) = (twice(&admission.least), twice(&admission.most));
+            let lkey = _mm256_broadcastsi128_si256(_mm_set_epi32(0, 0, admission.lkey as i32, 0));
+            // Starting from the bounds, these move only if a packet is outside them.
+            let mut seen = Gathered { least, most, sums: _mm256_setzero_si256(), lkey };
+            let whole = count & !7;
+            for place in (0..whole).step_by(8) {
+                seen.four(packets.add(place), slots.add(place), segments.add(place));
+                seen.four(packets.add(place + 4), slots.add(place + 4), segments.add(place + 4));
+            }
+            let strayed = _mm256_or_si256(
+                _mm256_xor_si256(seen.least, least),
+                _mm256_xor_si256(seen.most, most),
+            );
+            if _mm256_testz_si256(strayed, strayed) == 0 {
+                return None;
+            }
+            let rest = Scalar::gather(
+                packets.add(whole),
+                slots.add(whole),
+                segments.add(whole),
+                count & 7,
+                admission,
+            )?;
+            Some(rest + u64::from(_mm_extract_epi32::<3>(sum_of_halves(seen.sums)) as u32))
+        }
+    }
+}

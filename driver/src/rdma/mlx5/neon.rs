@@ -1,0 +1,107 @@
+//! The per-packet loops in NEON. One register serves one packet.
+
+use std::arch::aarch64::*;
+
+use ringport_pool::raw::{Buffer, Frame};
+
+use super::cqe::{MINIS_IN_A_SLOT, Mini};
+use super::kernel::{Admission, Kernel, Scalar};
+use super::wqe::Data;
+
+/// In a table look-up, gives a zero byte, or with `tbx` keeps the one that was there.
+const Z: u8 = 0xff;
+
+/// The first or second of two mini completions, to a frame's length and hash.
+const EVEN_MINI: [u8; 16] = [7, 6, Z, Z, Z, Z, Z, Z, 3, 2, 1, 0, Z, Z, Z, Z];
+const ODD_MINI: [u8; 16] = [15, 14, Z, Z, Z, Z, Z, Z, 11, 10, 9, 8, Z, Z, Z, Z];
+/// Both minis' lengths, as 64-bit numbers.
+const LENGTHS: [u8; 16] = [7, 6, Z, Z, Z, Z, Z, Z, 15, 14, Z, Z, Z, Z, Z, Z];
+/// A record's offset under its address, and its length in the last word, clear of its own.
+const OFFSET_AND_LEN: [u8; 16] = [10, 11, Z, Z, Z, Z, Z, Z, Z, Z, Z, Z, 8, 9, Z, Z];
+/// A record, its offset added in, to a data segment's length and address.
+const SEGMENT: [u8; 16] = [Z, Z, 9, 8, Z, Z, Z, Z, 7, 6, 5, 4, 3, 2, 1, 0];
+
+pub(super) struct Neon;
+
+#[inline(always)]
+fn load<T>(value: &T) -> uint8x16_t {
+    const { assert!(size_of::<T>() == 16) };
+    // SAFETY: the size was checked, and every aarch64 CPU has NEON.
+    unsafe { vld1q_u8((value as *const T).cast()) }
+}
+
+impl Kernel for Neon {
+    const NAME: &str = "neon";
+
+    fn is_available() -> bool {
+        cfg!(target_endian = "little")
+    }
+
+    #[inline(always)]
+    fn enter<R>(body: impl FnOnce() -> R) -> R {
+        body()
+    }
+
+    #[inline(always)]
+    unsafe fn read_minis(
+        minis: *const Mini,
+        slots: *const Buffer,
+        out: *mut Buffer,
+        count: usize,
+        template: &Frame,
+    ) -> u64 {
+        // SAFETY: the caller's promise; a full array is read in four pairs.
+        unsafe {
+            if count < MINIS_IN_A_SLOT as usize {
+                return Scalar::read_minis(minis, slots, out, count, template);
+            }
+            let (template, mut sums) = (load(template), vdupq_n_u64(0));
+            for place in [0, 2, 4, 6] {
+                let pair = vld1q_u8(minis.add(place).cast());
+                let buffers = slots.add(place).cast::<[Buffer; 2]>().read();
+                for (buffer, table) in buffers.into_iter().zip([&EVEN_MINI, &ODD_MINI]) {
+                    vst1q_u8(
+                        (&raw mut (*buffer.as_ptr()).frame).cast(),
+                        vqtbx1q_u8(template, pair, load(table)),
+                    );
+                }
+                out.add(place).cast::<[Buffer; 2]>().write(buffers);
+                sums = vaddq_u64(sums, vreinterpretq_u64_u8(vqtbl1q_u8(pair, load(&LENGTHS))));
+            }
+            vaddvq_u64(sums)
+        }
+    }
+
+    #[inline(always)]
+    unsafe fn gather(
+        packets: *const Buffer,
+        slots: *mut Buffer,
+        segments: *mut Data,
+        count: usize,
+        admission: &Admission,
+    ) -> Option<u64> {
+        // SAFETY: the caller's promise.
+        unsafe {
+            let bounds = [&admission.least, &admission.most].map(|lanes| vld1q_u16(lanes.as_ptr()));
+            let lkey = load(&Data { lkey: admission.lkey, ..Data::default() });
+            // Starting from the bounds, these move only if a packet is outside them.
+            let ([mut least, mut most], mut sums) = (bounds, vdupq_n_u32(0));
+            for place in 0..count {
+                let buffer = *packets.add(place);
+                let record = vld1q_u8(buffer.as_ptr().cast());
+                least = vminq_u16(least, vreinterpretq_u16_u8(record));
+                most = vmaxq_u16(most, vreinterpretq_u16_u8(record));
+                let parts = vqtbl1q_u8(record, load(&OFFSET_AND_LEN));
+                sums = vaddq_u32(sums, vreinterpretq_u32_u8(parts));
+                let moved = vaddq_u64(vreinterpretq_u64_u8(record), vreinterpretq_u64_u8(parts));
+                vst1q_u8(
+                    segments.add(place).cast(),
+                    vqtbx1q_u8(lkey, vreinterpretq_u8_u64(moved), load(&SEGMENT)),
+                );
+                *slots.add(place) = buffer;
+            }
+            let strayed = vorrq_u16(veorq_u16(least, bounds[0]), veorq_u16(most, bounds[1]));
+            (vmaxvq_u16(strayed) == 0).then_some(vgetq_lane_u32::<3>(sums).into())
+        }
+    }
+}

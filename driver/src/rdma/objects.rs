@@ -1,0 +1,298 @@
+//! Owners of the verbs objects behind a queue: its CQ, and its WQ or QP.
+
+use std::ffi::c_int;
+use std::io;
+use std::os::fd::BorrowedFd;
+use std::ptr::{self, NonNull};
+use std::sync::Arc;
+
+use super::device::{Domain, pinning_error, raw_access_error, set_nonblocking};
+use super::sys::{self, created, destroy, done, extended_op};
+use crate::{Error, Result};
+
+/// What a completion queue is for.
+#[derive(Clone, Copy, Default)]
+pub(crate) struct CqShape {
+    /// A power of two.
+    pub entries: u32,
+    /// `IBV_WC_EX_WITH_*`.
+    pub fields: u32,
+    /// Whether the driver parses the entries itself.
+    pub direct: bool,
+    pub compressed: bool,
+    /// Gives it a descriptor to sleep on, and spreads its interrupts by this number.
+    pub wakes: Option<usize>,
+}
+
+struct Channel(NonNull<sys::ibv_comp_channel>, Arc<Domain>);
+
+impl Channel {
+    fn new(domain: &Arc<Domain>) -> io::Result<Self> {
+        let context = &domain.context;
+        // SAFETY: the context is open.
+        let raw = created(unsafe { (context.verbs.ibv_create_comp_channel)(context.raw()) })?;
+        let channel = Self(raw, domain.clone());
+        set_nonblocking(channel.fd()).map(|()| channel)
+    }
+
+    fn fd(&self) -> c_int {
+        // SAFETY: the channel is alive.
+        unsafe { (*self.0.as_ptr()).fd }
+    }
+}
+
+impl Drop for Channel {
+    fn drop(&mut self) {
+        // SAFETY: its CQ has gone.
+        destroy(|| unsafe { (self.1.context.verbs.ibv_destroy_comp_channel)(self.0.as_ptr()) });
+    }
+}
+
+pub(crate) struct Cq {
+    raw: NonNull<sys::ibv_cq_ex>,
+    channel: Option<Channel>,
+    pub domain: Arc<Domain>,
+}
+
+impl Cq {
+    pub fn new(domain: &Arc<Domain>, shape: CqShape) -> Result<Self> {
+        let context = domain.context.raw();
+        let channel = shape.wakes.map(|_| Channel::new(domain)).transpose();
+        let channel = channel.map_err(|error| Error::os("create a completion channel", &error))?;
+        // SAFETY: the context is open.
+        let vectors = unsafe { (*context).num_comp_vectors }.max(1) as usize;
+        let mut attr = sys::ibv_cq_init_attr_ex {
+            // The provider adds one and rounds up.
+            cqe: shape.entries - 1,
+            channel: channel.as_ref().map_or(ptr::null_mut(), |channel| channel.0.as_ptr()),
+            comp_vector: (shape.wakes.unwrap_or(0) % vectors) as u32,
+            wc_flags: shape.fields.into(),
+            comp_mask: sys::IBV_CQ_INIT_ATTR_MASK_FLAGS,
+            flags: sys::IBV_CREATE_CQ_ATTR_SINGLE_THREADED,
+            ..Default::default()
+        };
+        // The size is asked for outright, or MLX5_CQE_SIZE in the environment would choose it.
+        let compression =
+            sys::MLX5DV_CQ_INIT_ATTR_MASK_COMPRESSED_CQE * u32::from(shape.compressed);
+        let mut layout = sys::mlx5dv_cq_init_attr {
+            comp_mask: (sys::MLX5DV_CQ_INIT_ATTR_MASK_CQE_SIZE | compression).into(),
+            cqe_comp_res_format: sys::MLX5DV_CQE_RES_FORMAT_HASH as u8,
+            flags: 0,
+            cqe_size: 64,
+        };
+        // SAFETY: the context is open, and the attributes outlive the call.
+        let raw = unsafe {
+            match domain.context.mlx5.filter(|_| shape.direct) {
+                Some((mlx5, _)) => {
+                    created((mlx5.mlx5dv_create_cq)(context, &mut attr, &mut layout))
+                }
+                None => extended_op!(context, create_cq_ex)
+                    .and_then(|create| created(create(context, &mut attr))),
+            }
+        };
+        let raw = raw.map_err(|error| pinning_error("create a completion queue", &error))?;
+        Ok(Self { raw, channel, domain: domain.clone() })
+    }
+
+    pub fn extended(&self) -> *mut sys::ibv_cq_ex {
+        self.raw.as_ptr()
+    }
+
+    /// The plain structure is a prefix of the extended one.
+    pub fn raw(&self) -> *mut sys::ibv_cq {
+        self.raw.as_ptr().cast()
+    }
+
+    pub fn wake_fd(&self) -> Option<BorrowedFd<'_>> {
+        // SAFETY: the channel keeps its descriptor open.
+        self.channel.as_ref().map(|channel| unsafe { BorrowedFd::borrow_raw(channel.fd()) })
+    }
+
+    /// Reads and acknowledges the wake-ups so far, and returns how many there were.
+    pub fn take_wakeups(&self) -> u32 {
+        let Some(channel) = &self.channel else { return 0 };
+        let verbs = self.domain.context.verbs;
+        let (mut cq, mut user, mut count) = (ptr::null_mut(), ptr::null_mut(), 0);
+        // SAFETY: the channel is alive, does not block, and serves this CQ alone.
+        unsafe {
+            while (verbs.ibv_get_cq_event)(channel.0.as_ptr(), &mut cq, &mut user) == 0 {
+                (verbs.ibv_ack_cq_events)(cq, 1);
+                count += 1;
+            }
+        }
+        count
+    }
+
+    pub fn moderate(&self, cq_count: u16, cq_period: u16) -> io::Result<()> {
+        let moderate = sys::ibv_moderate_cq { cq_count, cq_period };
+        let mut attr = sys::ibv_modify_cq_attr { attr_mask: sys::IBV_CQ_ATTR_MODERATE, moderate };
+        // SAFETY: the CQ and its context are alive.
+        unsafe { done(extended_op!(self.domain.context.raw(), modify_cq)?(self.raw(), &mut attr)) }
+    }
+}
+
+impl Drop for Cq {
+    fn drop(&mut self) {
+        // SAFETY: its WQ or QP has gone, and every wake-up that was read is acknowledged.
+        destroy(|| unsafe { (self.domain.context.verbs.ibv_destroy_cq)(self.raw()) });
+    }
+}
+
+/// A receive queue's WQ and CQ. Steering shares it only to point at it and keep it alive.
+pub(crate) struct WorkQueue {
+    raw: NonNull<sys::ibv_wq>,
+    pub cq: Cq,
+}
+
+// SAFETY: only the receive queue's thread polls, posts to or modifies it.
+unsafe impl Send for WorkQueue {}
+// SAFETY: as above.
+unsafe impl Sync for WorkQueue {}
+
+impl WorkQueue {
+    /// `strides` is the size and number of each descriptor's strides, both powers of two.
+    pub fn new(
+        cq: Cq,
+        descriptors: u32,
+        segments: u32,
+        strides: Option<(u32, u32)>,
+        strip_vlan: bool,
+    ) -> Result<Arc<Self>> {
+        let context = &cq.domain.context;
+        let mut attr = sys::ibv_wq_init_attr {
+            wq_type: sys::IBV_WQT_RQ,
+            max_wr: descriptors,
+            max_sge: segments,
+            pd: cq.domain.pd(),
+            cq: cq.raw(),
+            comp_mask: sys::IBV_WQ_INIT_ATTR_FLAGS * u32::from(strip_vlan),
+            create_flags: sys::IBV_WQ_FLAGS_CVLAN_STRIPPING * u32::from(strip_vlan),
+            ..Default::default()
+        };
+        // SAFETY: the context, domain and CQ are alive, and the attributes outlive the call.
+        let raw = unsafe {
+            match context.mlx5.zip(strides) {
+                Some(((mlx5, _), (bytes, count))) => {
+                    let mut striding = sys::mlx5dv_wq_init_attr {
+                        comp_mask: sys::MLX5DV_WQ_INIT_ATTR_MASK_STRIDING_RQ.into(),
+                        striding_rq_attrs: sys::mlx5dv_striding_rq_init_attr {
+                            single_stride_log_num_of_bytes: bytes.ilog2(),
+                            single_wqe_log_num_of_strides: count.ilog2(),
+                            two_byte_shift_en: 0,
+                        },
+                    };
+                    created((mlx5.mlx5dv_create_wq)(context.raw(), &mut attr, &mut striding))
+                }
+                None => extended_op!(context.raw(), create_wq)
+                    .and_then(|create| created(create(context.raw(), &mut attr))),
+            }
+        };
+        let raw = raw.map_err(|error| raw_access_error("create a receive queue", &error))?;
+        // SAFETY: the WQ is new. The header's inline wrapper sets these up, not the provider.
+        unsafe {
+            let wq = raw.as_ptr();
+            (*wq).events_completed = 0;
+            libc::pthread_mutex_init(&raw mut (*wq).mutex, ptr::null());
+            libc::pthread_cond_init(&raw mut (*wq).cond, ptr::null());
+        }
+        Ok(Arc::new(Self { raw, cq }))
+    }
+
+    pub fn raw(&self) -> *mut sys::ibv_wq {
+        self.raw.as_ptr()
+    }
+
+    pub fn set_state(&self, wq_state: sys::ibv_wq_state) -> io::Result<()> {
+        let attr_mask = sys::IBV_WQ_ATTR_STATE;
+        let mut attr = sys::ibv_wq_attr { attr_mask, wq_state, ..Default::default() };
+        let context = self.cq.domain.context.raw();
+        // SAFETY: the WQ and its context are alive.
+        unsafe { done(extended_op!(context, modify_wq)?(self.raw(), &mut attr)) }
+    }
+}
+
+impl Drop for WorkQueue {
+    fn drop(&mut self) {
+        let context = self.cq.domain.context.raw();
+        // SAFETY: the context is open, and the tables that pointed at the WQ have gone.
+        destroy(|| unsafe { extended_op!(context, destroy_wq).map_or(0, |op| op(self.raw())) });
+    }
+}
+
+/// Creates a raw-packet QP in `domain`.
+pub(crate) fn create_raw_qp(
+    domain: &Domain,
+    attr: &mut sys::ibv_qp_init_attr_ex,
+) -> io::Result<NonNull<sys::ibv_qp>> {
+    (attr.qp_type, attr.pd) = (sys::IBV_QPT_RAW_PACKET, domain.pd());
+    attr.comp_mask |= sys::IBV_QP_INIT_ATTR_PD;
+    let context = domain.context.raw();
+    // SAFETY: the context is open, and callers fill the attributes with live objects.
+    unsafe { created(extended_op!(context, create_qp_ex)?(context, attr)) }
+}
+
+/// A send queue's raw-packet QP and CQ.
+pub(crate) struct SendQp {
+    raw: NonNull<sys::ibv_qp>,
+    /// In kbit/s. A reset forgets it.
+    rate_limit: Option<u32>,
+    pub cq: Cq,
+}
+
+// SAFETY: it has one owner, and the library does not tie it to a thread.
+unsafe impl Send for SendQp {}
+
+impl SendQp {
+    pub fn new(
+        cq: Cq,
+        cap: sys::ibv_qp_cap,
+        max_tso_header: u16,
+        rate_limit: Option<u32>,
+    ) -> Result<Self> {
+        let mut attr = sys::ibv_qp_init_attr_ex {
+            send_cq: cq.raw(),
+            recv_cq: cq.raw(),
+            cap,
+            comp_mask: sys::IBV_QP_INIT_ATTR_MAX_TSO_HEADER * u32::from(max_tso_header > 0),
+            max_tso_header,
+            ..Default::default()
+        };
+        let raw = create_raw_qp(&cq.domain, &mut attr)
+            .map_err(|error| raw_access_error("create a send queue", &error))?;
+        let qp = Self { raw, rate_limit, cq };
+        qp.start().map_err(|error| Error::os("start a send queue", &error))?;
+        Ok(qp)
+    }
+
+    pub fn raw(&self) -> *mut sys::ibv_qp {
+        self.raw.as_ptr()
+    }
+
+    pub fn set_state(&self, qp_state: sys::ibv_qp_state) -> io::Result<()> {
+        let context = &self.cq.domain.context;
+        let mut attr = sys::ibv_qp_attr { qp_state, port_num: context.port, ..Default::default() };
+        let mask =
+            sys::IBV_QP_STATE | (sys::IBV_QP_PORT * u32::from(qp_state == sys::IBV_QPS_INIT));
+        // SAFETY: the QP is alive.
+        done(unsafe { (context.verbs.ibv_modify_qp)(self.raw(), &mut attr, mask as c_int) })
+    }
+
+    /// Takes the QP from its reset state to sending.
+    pub fn start(&self) -> io::Result<()> {
+        for state in [sys::IBV_QPS_INIT, sys::IBV_QPS_RTR, sys::IBV_QPS_RTS] {
+            self.set_state(state)?;
+        }
+        let Some(rate_limit) = self.rate_limit else { return Ok(()) };
+        let mut attr = sys::ibv_qp_rate_limit_attr { rate_limit, ..Default::default() };
+        let context = self.cq.domain.context.raw();
+        // SAFETY: the QP and its context are alive.
+        unsafe { done(extended_op!(context, modify_qp_rate_limit)?(self.raw(), &mut attr)) }
+    }
+}
+
+impl Drop for SendQp {
+    fn drop(&mut self) {
+        // SAFETY: the QP is alive, and no rule points at it.
+        destroy(|| unsafe { (self.cq.domain.context.verbs.ibv_destroy_qp)(self.raw()) });
+    }
+}

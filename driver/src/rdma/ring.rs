@@ -1,0 +1,123 @@
+//! The buffers that a card holds, in the order in which it will be done with them.
+
+use ringport_pool::raw::{self, Buffer};
+
+use crate::Pool;
+
+/// Where every ring counter starts. Cards see 16 or 24 bits of it, which are zero; starting just
+/// below 2^32 makes a mistake in wrapping show within seconds instead of hours.
+pub(crate) const ORIGIN: u32 = 0u32.wrapping_sub(1 << 24);
+
+/// Free-running counters over a power-of-two array. The slots from `tail` up to `head` hold
+/// buffers that belong to the card. Dropping the ring leaks them, which is always safe.
+pub(crate) struct Ring {
+    slots: Box<[Buffer]>,
+    mask: u32,
+    pub head: u32,
+    pub tail: u32,
+    pub pool: Pool,
+}
+
+impl Ring {
+    pub fn new(size: u32, pool: &Pool) -> Self {
+        assert!(size.is_power_of_two());
+        let slots = vec![Buffer::DANGLING; size as usize].into();
+        Self { slots, mask: size - 1, head: ORIGIN, tail: ORIGIN, pool: pool.clone() }
+    }
+
+    #[inline(always)]
+    pub fn size(&self) -> u32 {
+        self.slots.len() as u32
+    }
+
+    #[inline(always)]
+    pub fn len(&self) -> u32 {
+        self.head.wrapping_sub(self.tail)
+    }
+
+    #[inline(always)]
+    pub fn room(&self) -> u32 {
+        self.size() - self.len()
+    }
+
+    #[inline(always)]
+    pub fn index(&self, counter: u32) -> usize {
+        (counter & self.mask) as usize
+    }
+
+    /// Up to `count` slots from `counter` on, stopping at the array's end.
+    #[inline(always)]
+    pub fn run(&mut self, counter: u32, count: usize) -> &mut [Buffer] {
+        let start = self.index(counter);
+        let count = count.min(self.slots.len() - start);
+        // SAFETY: the start is masked and the count cut to the end.
+        unsafe { self.slots.get_unchecked_mut(start..start + count) }
+    }
+
+    #[inline(always)]
+    pub fn get(&self, counter: u32) -> Buffer {
+        // SAFETY: the index is masked.
+        unsafe { *self.slots.get_unchecked(self.index(counter)) }
+    }
+
+    /// Appends a buffer; the caller has checked the room.
+    #[inline(always)]
+    pub fn push(&mut self, buffer: Buffer) {
+        let index = self.index(self.head);
+        // SAFETY: the index is masked.
+        unsafe { *self.slots.get_unchecked_mut(index) = buffer };
+        self.head = self.head.wrapping_add(1);
+    }
+
+    /// Frees the buffers up to `counter`, copying their handles with `copy`.
+    ///
+    /// # Safety
+    /// `counter` lies between the tail and the head, and the card is done with those buffers.
+    #[inline(always)]
+    pub unsafe fn release_with(&mut self, counter: u32, copy: impl Fn(&[Buffer], &mut [Buffer])) {
+        debug_assert!(counter.wrapping_sub(self.tail) <= self.len());
+        while self.tail != counter {
+            let start = self.index(self.tail);
+            let count = (counter.wrapping_sub(self.tail) as usize).min(self.slots.len() - start);
+            // SAFETY: the range is cut to the array's end, and the rest is the caller's promise.
+            unsafe {
+                let done = self.slots.get_unchecked(start..start + count);
+                raw::put_with(
+                    &self.pool,
+                    done,
+                    #[inline(always)]
+                    |room| copy(done, room),
+                );
+            }
+            self.tail = self.tail.wrapping_add(count as u32);
+        }
+    }
+
+    /// Frees the buffers up to `counter`.
+    ///
+    /// # Safety
+    /// As for [`Self::release_with`].
+    pub unsafe fn release(&mut self, counter: u32) {
+        // SAFETY: the caller's promise.
+        unsafe { self.release_with(counter, |from, to| to.copy_from_slice(from)) }
+    }
+
+    /// Frees every buffer and starts again at the first slot, as a card does after a reset.
+    ///
+    /// # Safety
+    /// The card has stopped.
+    pub unsafe fn reset(&mut self) {
+        // SAFETY: the caller's promise.
+        unsafe { self.release(self.head) };
+        (self.head, self.tail) = (ORIGIN, ORIGIN);
+    }
+
+    pub fn describe(&self) -> String {
+        let (head, tail) = (self.index(self.head), self.index(self.tail));
+        format!(
+            "buffers: {} of {} with the card, head {head}, tail {tail}",
+            self.len(),
+            self.size()
+        )
+    }
+}

@@ -1,0 +1,224 @@
+//! Receiving through `ibv_post_wq_recv` and the extended polling calls.
+
+use std::ffi::c_int;
+use std::sync::Arc;
+use std::{io, ptr};
+
+use ringport_pool::raw::{Buffer, Frame, status};
+
+use super::{fault, refused, required};
+use crate::rdma::QueueSetup;
+use crate::rdma::objects::{Cq, CqShape, WorkQueue};
+use crate::rdma::rx::{Polled, Receiver, RxEngine, Unsteered};
+use crate::rdma::rx_ring::RxRing;
+use crate::rdma::sys::{self, ibv_cq_ex, ibv_recv_wr, ibv_sge};
+use crate::{Fault, Features, Result};
+
+type Read<T> = unsafe extern "C" fn(*mut ibv_cq_ex) -> T;
+
+/// One completion, as far as it is wanted.
+#[derive(Clone, Copy)]
+struct Completion {
+    status: sys::ibv_wc_status,
+    /// The frame's length, or the vendor's error.
+    detail: u32,
+    mark: u32,
+    timestamp: u64,
+}
+
+struct VerbsRx {
+    cq: *mut ibv_cq_ex,
+    start_poll: unsafe extern "C" fn(*mut ibv_cq_ex, *mut sys::ibv_poll_cq_attr) -> c_int,
+    next_poll: Read<c_int>,
+    end_poll: Read<()>,
+    read_len: Read<u32>,
+    read_vendor_error: Read<u32>,
+    read_mark: Option<Read<u32>>,
+    read_timestamp: Option<Read<u64>>,
+    post: unsafe extern "C" fn(*mut sys::ibv_wq, *mut ibv_recv_wr, *mut *mut ibv_recv_wr) -> c_int,
+    /// One for each descriptor, each linked to the next and to its own segments.
+    requests: Vec<ibv_recv_wr>,
+    /// One for each slot of the ring.
+    segments: Vec<ibv_sge>,
+    /// Verbs cannot look without taking, so `arm` leaves what it found here.
+    early: Option<Completion>,
+    wq: Arc<WorkQueue>,
+}
+
+// SAFETY: the pointers are to the engine's own arrays and to objects that it keeps alive.
+unsafe impl Send for VerbsRx {}
+
+pub(crate) fn open(setup: &QueueSetup<'_>, index: usize) -> Result<Box<dyn Unsteered>> {
+    let (geometry, features) = (setup.plan.geometry, setup.plan.features);
+    let (marks, stamps) =
+        (features.contains(Features::RX_MARK), features.contains(Features::RX_TIMESTAMP));
+    let time = sys::IBV_WC_EX_WITH_COMPLETION_TIMESTAMP
+        | sys::IBV_WC_EX_WITH_COMPLETION_TIMESTAMP_WALLCLOCK;
+    let shape = CqShape {
+        entries: 2 * geometry.completions(),
+        fields: sys::IBV_WC_EX_WITH_BYTE_LEN
+            | (sys::IBV_WC_EX_WITH_FLOW_TAG * u32::from(marks))
+            | (time * u32::from(stamps)),
+        wakes: Some(index),
+        ..CqShape::default()
+    };
+    let cq = Cq::new(setup.domain, shape)?;
+    let wq = WorkQueue::new(cq, geometry.descriptors(), geometry.group, None, false)?;
+
+    let segment = ibv_sge { addr: 0, length: geometry.segment, lkey: setup.domain.lkey };
+    let mut segments = vec![segment; geometry.buffers as usize];
+    let mut requests = vec![ibv_recv_wr::default(); geometry.descriptors() as usize];
+    let first = requests.as_mut_ptr();
+    for place in 0..requests.len() {
+        let request = ibv_recv_wr {
+            wr_id: 0,
+            next: first.wrapping_add(place + 1),
+            sg_list: segments.as_mut_ptr().wrapping_add(place * geometry.group as usize),
+            num_sge: geometry.group as c_int,
+        };
+        // SAFETY: the place is within the array.
+        unsafe { first.add(place).write(request) };
+    }
+    // SAFETY: both were just made, and no other thread has them.
+    let (cq, post) = unsafe { (&*wq.cq.extended(), (*wq.raw()).post_recv) };
+    let engine = VerbsRx {
+        cq: wq.cq.extended(),
+        start_poll: required(cq.start_poll)?,
+        next_poll: required(cq.next_poll)?,
+        end_poll: required(cq.end_poll)?,
+        read_len: required(cq.read_byte_len)?,
+        read_vendor_error: required(cq.read_vendor_err)?,
+        read_mark: marks.then(|| required(cq.read_flow_tag)).transpose()?,
+        read_timestamp: stamps.then(|| required(cq.read_completion_wallclock_ns)).transpose()?,
+        post: required(post)?,
+        requests,
+        segments,
+        early: None,
+        wq: wq.clone(),
+    };
+    Receiver::start(wq, RxRing::new(geometry, &setup.domain.pool), engine, setup.health)
+}
+
+impl VerbsRx {
+    /// Hands completions to `take` until there are none, or it returns false.
+    #[inline(always)]
+    fn each(&mut self, mut take: impl FnMut(Completion) -> bool) {
+        if self.early.take().is_some_and(|early| !take(early)) {
+            return;
+        }
+        let cq = self.cq;
+        // SAFETY: the CQ is alive and ours, and fields are read only inside a successful poll.
+        unsafe {
+            if (self.start_poll)(cq, &mut Default::default()) != 0 {
+                return;
+            }
+            loop {
+                let status = (*cq).status;
+                let completion = if status == sys::IBV_WC_SUCCESS {
+                    Completion {
+                        status,
+                        detail: (self.read_len)(cq),
+                        mark: self.read_mark.map_or(0, |read| read(cq)),
+                        timestamp: self.read_timestamp.map_or(0, |read| read(cq)),
+                    }
+                } else {
+                    Completion {
+                        status,
+                        detail: (self.read_vendor_error)(cq),
+                        mark: 0,
+                        timestamp: 0,
+                    }
+                };
+                if !take(completion) || (self.next_poll)(cq) != 0 {
+                    break;
+                }
+            }
+            (self.end_poll)(cq);
+        }
+    }
+}
+
+impl RxEngine for VerbsRx {
+    #[inline(always)]
+    fn refill(&mut self, ring: &mut RxRing) -> Result<(), Fault> {
+        let (headroom, shift) = (u64::from(ring.blank.offset), ring.geometry.group.ilog2());
+        while let (first, count @ 1..) = ring.draw() {
+            // SAFETY: the drawn slots are in range and ours, and there is a segment for each
+            // slot and a request for each group. The list is cut only for the call.
+            let result = unsafe {
+                let segments = self.segments.as_mut_ptr().add(first);
+                for (place, buffer) in ring.ring.run(first as u32, count).iter().enumerate() {
+                    (*segments.add(place)).addr = buffer.record().start.as_ptr() as u64 + headroom;
+                }
+                let requests = self.requests.as_mut_ptr().add(first >> shift);
+                let last = requests.add((count >> shift) - 1);
+                (*last).next = ptr::null_mut();
+                let result = (self.post)(self.wq.raw(), requests, &mut ptr::null_mut());
+                (*last).next = last.add(1);
+                result
+            };
+            if result != 0 {
+                return Err(refused((first >> shift) as u16));
+            }
+        }
+        Ok(())
+    }
+
+    #[inline(always)]
+    fn poll(
+        &mut self,
+        ring: &mut RxRing,
+        out: &mut [Buffer],
+        polled: &mut Polled,
+    ) -> Option<Fault> {
+        let stamped = if self.read_timestamp.is_some() { status::STAMPED } else { 0 };
+        let (group, mut halted) = (ring.geometry.group, None);
+        if out.is_empty() {
+            return None;
+        }
+        self.each(|Completion { status, detail, mark, timestamp }| {
+            if status != sys::IBV_WC_SUCCESS || !ring.can_hold(detail, group) {
+                halted = ring.failed(fault(status, detail, (ring.ring.tail / group) as u16));
+                return halted.is_none();
+            }
+            let marked = if mark == 0 { 0 } else { status::MARKED };
+            let first = Frame { status: stamped | marked, ..ring.blank };
+            // SAFETY: the card has completed the frame, which was seen to fit, and the closure
+            // stops before `out` is full.
+            unsafe {
+                let buffer = ring.take_frame(detail, group, first);
+                (buffer.record_mut().mark, buffer.record_mut().timestamp) = (mark, timestamp);
+                *out.get_unchecked_mut(polled.packets) = buffer;
+            }
+            polled.packets += 1;
+            polled.bytes += u64::from(detail);
+            polled.packets < out.len()
+        });
+        halted
+    }
+
+    fn discard(&mut self) -> u64 {
+        let mut frames = 0;
+        self.each(|completion| {
+            frames += u64::from(completion.status != sys::IBV_WC_WR_FLUSH_ERR);
+            true
+        });
+        frames
+    }
+
+    fn arm(&mut self, _wakeups: u32) -> io::Result<bool> {
+        let cq = self.wq.cq.raw();
+        // SAFETY: the CQ and its context are alive.
+        let notify = unsafe { (*(*cq).context).ops.req_notify_cq };
+        // SAFETY: as above.
+        sys::done(notify.map_or(libc::EOPNOTSUPP, |notify| unsafe { notify(cq, 0) }))?;
+        let mut found = None;
+        self.each(|completion| found.replace(completion).is_some());
+        self.early = found;
+        Ok(found.is_none())
+    }
+
+    fn describe(&self) -> String {
+        "descriptors and completions: kept by the provider".into()
+    }
+}
