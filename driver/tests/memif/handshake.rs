@@ -1,0 +1,130 @@
+//! Peers that say the wrong thing, or stop.
+
+use crate::mock::*;
+use crate::*;
+
+type Change = fn(&mut Vec<Message>);
+
+#[test]
+fn a_server_refuses_each_wrong_message_by_name_and_serves_the_next_client() {
+    let cases: [(&str, Change); 23] = [
+        ("memif 2.0", |it| set(&mut it[0].0, (2, 2, 0x100))),
+        ("no port with id 9", |it| set(&mut it[0].0, (4, 4, 9))),
+        ("Ethernet mode", |it| it[0].0[8] = 1),
+        ("127 bytes", |it| it[0].0.truncate(127)),
+        ("129 bytes", |it| it[2].0.push(0)),
+        ("unknown type 99", |it| it[1].0[0] = 99),
+        ("ADD_REGION arrived out of turn", |it| drop(it.remove(0))),
+        ("INIT arrived out of turn", |it| it[1].0[0] = 3),
+        ("without its file", |it| it[1].1 = None),
+        ("without its file", |it| it[2].1 = None),
+        ("region 1 is out of order", |it| it[1].0[2] = 1),
+        ("its file has", |it| set(&mut it[1].0, (4, 8, u64::from(REGION_SIZE) + 1))),
+        ("claims 0 bytes", |it| set(&mut it[1].0, (4, 8, 0))),
+        ("not sealed", |it| it[1].1 = Some(memory(REGION_SIZE, false).into())),
+        ("not an eventfd", |it| it[3].1 = Some(std::io::pipe().unwrap().1.into())),
+        ("ring 1 is out of order", |it| it[2].0[4] = 1),
+        ("more rings", |it| set(&mut it[3].0, (2, 4, 0x1_0001))),
+        ("limit of 16384", |it| it[2].0[12] = 15),
+        ("private headers", |it| it[2].0[13] = 8),
+        ("outside its region", |it| it[2].0[6] = 1),
+        ("outside its region", |it| it[2].0[12] = 13),
+        ("misaligned", |it| it[2].0[8] = 1),
+        ("no ring", |it| drop(it.drain(2..4))),
+    ];
+    let (_folder, path) = socket();
+    let server = End::open(&path, "role=server");
+    for (words, change) in cases {
+        let mut script = client_script(&memory(REGION_SIZE, true));
+        change(&mut script);
+        let why = reason(&Socket::connect(&path).ask(&server, &script));
+        assert!(why.contains(words), "{why}");
+        server.expect_warning(words);
+        assert!(!server.is_up());
+        drop(Peer::client(&server, &path, 0));
+    }
+}
+
+#[test]
+fn unsealed_memory_is_taken_only_when_allowed() {
+    let (_folder, path) = socket();
+    let server = End::open(&path, "role=server,allow-unsealed=on");
+    let script = client_script(&memory(REGION_SIZE, false));
+    assert_eq!(Socket::connect(&path).ask(&server, &script)[0], CONNECTED);
+}
+
+#[test]
+fn a_server_outlives_a_client_that_exits_or_stalls_at_each_step() {
+    let (_folder, path) = socket();
+    let mut server = End::open(&path, "role=server");
+    for (steps, stalls) in
+        (0..=5).map(|steps| (steps, false)).chain((0..5).map(|steps| (steps, true)))
+    {
+        let quitter = Socket::connect(&path);
+        quitter.ask(&server, &client_script(&memory(REGION_SIZE, true))[..steps]);
+        let _stalled = stalls.then_some(quitter);
+        let mut client = End::open(&path, "");
+        pass_both_ways(&mut client, &mut server);
+    }
+    let _crowd: Vec<_> = (0..100).map(|_| (Socket::connect(&path), server.is_up())).collect();
+    pass_both_ways(&mut End::open(&path, ""), &mut server);
+    server.close();
+}
+
+#[test]
+fn a_client_outlives_a_server_that_exits_at_each_step() {
+    for keys in ["", "zero-copy=on"] {
+        let (_folder, path) = socket();
+        let mut client = End::open(&path, keys);
+        for steps in 0..=5 + usize::from(!keys.is_empty()) {
+            let listener = Socket::listen(&path);
+            let quitter = listener.accept(&client);
+            for step in 0..steps {
+                quitter.say(&(if step == 0 { hello() } else { message(ACK, &[]) }, None));
+                assert_ne!(quitter.hear(&client).0[0], DISCONNECT);
+            }
+            std::fs::remove_file(&path).unwrap();
+            drop((listener, quitter));
+            let mut server = End::open(&path, "role=server");
+            pass_both_ways(&mut client, &mut server);
+        }
+        client.close();
+    }
+}
+
+#[test]
+fn a_client_refuses_each_wrong_message_by_name() {
+    let ack = || message(ACK, &[]);
+    let mut old = hello();
+    set(&mut old, (34, 4, 0x100_0100));
+    let cases = [
+        ("memif 2.0", vec![old]),
+        ("ACK arrived out of turn", vec![ack()]),
+        ("HELLO arrived out of turn", vec![hello(), hello()]),
+        ("CONNECTED arrived out of turn", vec![hello(), message(CONNECTED, &[])]),
+        ("ACK arrived out of turn", vec![hello(), ack(), ack(), ack(), ack(), ack()]),
+        ("the peer said: no\\u{1b}", vec![message(DISCONNECT, &[(6, 3, 0x1b_6f6e)])]),
+    ];
+    for (words, script) in cases {
+        let (_folder, path) = socket();
+        let (listener, client) = (Socket::listen(&path), End::open(&path, ""));
+        let server = listener.accept(&client);
+        script.into_iter().for_each(|bytes| server.say(&(bytes, None)));
+        client.expect_warning(words);
+        assert!(!client.is_up());
+    }
+}
+
+#[test]
+fn a_secret_must_match() {
+    let (_folder, path) = socket();
+    let mut server = End::open(&path, "role=server,secret=open sesame");
+    for keys in ["", "secret=open", "secret=open sesame!"] {
+        let client = End::open(&path, keys);
+        until("a refusal", || {
+            assert!(!server.is_up());
+            client.events().iter().any(|event| event.contains("secret is wrong"))
+        });
+    }
+    pass_both_ways(&mut End::open(&path, "secret=open sesame"), &mut server);
+}
