@@ -1,7 +1,6 @@
 //! A port's hold on an interface: its addresses, its link state and its events.
 
 use std::collections::VecDeque;
-use std::hash::{BuildHasher, RandomState};
 use std::sync::atomic::{AtomicBool, AtomicUsize, Ordering::Relaxed};
 use std::sync::{Mutex, MutexGuard, PoisonError};
 
@@ -58,7 +57,8 @@ impl Attachment {
         let interface = Interface::find(&config.target)?;
         let queries = Netlink::new()?;
         let macs = match config.receive {
-            Receive::Own if config.macs.is_empty() => vec![random_mac()],
+            // An address of its own leaves the host the traffic to the interface's.
+            Receive::Own if config.macs.is_empty() => vec![MacAddr::random()],
             Receive::Own => config.macs.clone(),
             _ => Vec::new(),
         };
@@ -216,10 +216,4 @@ fn tags(packet: &Packet) -> usize {
     let mut types = [0; 2 * TAG];
     packet.read_at(ETHERNET_HEADER - 2, &mut types);
     types.chunks(TAG).take_while(|tag| super::offload::is_tag(tag)).count()
-}
-
-/// A locally administered address, so that the host keeps the traffic to its own.
-fn random_mac() -> MacAddr {
-    let [a, b, c, d, e, ..] = RandomState::new().hash_one(()).to_le_bytes();
-    MacAddr([0x02, a, b, c, d, e])
 }

@@ -63,7 +63,7 @@ impl Tap<'_> {
             next: 0,
             pool: pool.clone(),
             timestamps: self.timestamps,
-            workbench: Workbench::new(),
+            workbench: Workbench::new(pool),
             arrival: 0,
             drops: Arc::new(KernelDrops { socket: Arc::downgrade(&socket), total: 0.into() }),
             socket,
@@ -164,7 +164,11 @@ impl Capture {
         let start = usize::from(header.tp_mac).wrapping_sub(size_of_val(header) + VNET_HEADER);
         let whole = rest.get(start..).and_then(|s| s.get(..VNET_HEADER + header.tp_len as usize));
         let step = match whole.filter(|_| header.tp_snaplen == header.tp_len) {
-            Some(bytes) if offload::is_finished(bytes) && tag_of(header).is_none() => {
+            Some(bytes)
+                if offload::is_finished(bytes)
+                    && tag_of(header).is_none()
+                    && bytes.len() <= self.workbench.longest_packet =>
+            {
                 match copy_to(&self.pool, &bytes[VNET_HEADER..]) {
                     Some(packet) => Step::Got(packet),
                     None => return Step::PoolEmpty,

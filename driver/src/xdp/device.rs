@@ -15,7 +15,7 @@ use super::bpf::Program;
 use super::ring::Ring;
 use super::umem::Umem;
 use super::{Mode, Plan};
-use crate::netdev::sys::{During, Socket};
+use crate::netdev::sys::{During, Socket, page_size};
 use crate::netdev::{Attachment, Interface};
 use crate::{Error, ErrorKind, Pool, Result};
 
@@ -126,9 +126,7 @@ impl Bound {
             bound.device.attach(plan, attachment, modes).map_err(explained)?;
         }
         if zero_copy {
-            let witness = |_| bound.device.witness().during("open an AF_XDP socket");
-            let queues = 0..plan.rx_sockets.max(plan.tx_queues);
-            bound.device.witnesses = queues.map(witness).collect::<Result<_>>()?;
+            bound.device.call_witnesses(plan.rx_sockets.max(plan.tx_queues))?;
         }
         Ok(bound)
     }
@@ -249,10 +247,16 @@ impl Device {
         Ok(())
     }
 
+    fn call_witnesses(&mut self, queues: usize) -> Result<()> {
+        let witnesses: io::Result<_> = (0..queues).map(|_| self.witness()).collect();
+        self.witnesses = witnesses.during("open an AF_XDP socket").map_err(explained)?;
+        Ok(())
+    }
+
     /// A socket that can be bound, and that has no buffer to write to.
     fn witness(&self) -> io::Result<Socket> {
         let socket = Socket::new(libc::AF_XDP, 0)?;
-        let one_page = crate::netdev::sys::page_size() as u64;
+        let one_page = page_size() as u64;
         let region = libc::xdp_umem_reg { len: one_page, ..self.umem.registration() };
         socket.set(SOL_XDP, libc::XDP_UMEM_REG, region)?;
         for ring in [libc::XDP_UMEM_FILL_RING, libc::XDP_UMEM_COMPLETION_RING, libc::XDP_RX_RING] {
@@ -293,6 +297,46 @@ impl Drop for Device {
         if !held.is_empty() && self.stop_card() {
             // SAFETY: their queues gave the buffers up, and the card has let go.
             unsafe { raw::put(&self.pool, &held) };
+        }
+    }
+}
+
+#[cfg(test)]
+#[path = "../../tests/netns/mod.rs"]
+mod netns;
+
+#[cfg(test)]
+mod tests {
+    use std::os::fd::AsFd;
+
+    use super::*;
+    use crate::config::Config;
+    use crate::xdp::Xdp;
+
+    /// A veth has no zero-copy mode, but the kernel lets go of its queues in the same way.
+    #[test]
+    fn a_cards_buffers_come_home_only_once_its_queues_are_free() {
+        for is_held_elsewhere in [false, true] {
+            netns::isolated(|| {
+                netns::veth("left", "right", 2, 1500);
+                let config = Config { target: "right".into(), ..Config::default() };
+                let (pool, to) =
+                    (Pool::builder(8).build().unwrap(), Attachment::new(&config).unwrap());
+                let plan =
+                    Xdp { mode: None, busy_poll: false }.plan(&config, &to.interface).unwrap();
+                let Bound { rx, tx, mut device } =
+                    Bound::new(&plan, &to, &[Mode::Native], &pool).unwrap();
+                device.mode = Mode::ZeroCopy;
+                device.call_witnesses(2).unwrap();
+                let last = device.sockets.last().unwrap().as_fd();
+                let _copy = is_held_elsewhere.then(|| last.try_clone_to_owned().unwrap());
+                // SAFETY: the buffer is ours, and on no ring.
+                unsafe { device.retire(&[raw::into_buffer(pool.alloc().unwrap())]) };
+                drop((rx, tx));
+                assert_eq!(pool.stats().in_use, 1);
+                drop(device);
+                assert_eq!(pool.stats().in_use, usize::from(is_held_elsewhere));
+            });
         }
     }
 }

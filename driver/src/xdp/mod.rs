@@ -174,6 +174,9 @@ impl Backend for Xdp {
         let load = |_| bpf::Program::load(1, None, false).during("load the XDP program");
         device::new_socket().and_then(load).map_err(device::explained)?;
         Umem::check_buffer_size(buffer_size)?;
+        if self.plan(config, &interface)?.rx_sockets == 0 {
+            return Ok(());
+        }
         check_offloads(&interface)
     }
 

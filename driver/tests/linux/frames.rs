@@ -44,17 +44,17 @@ fn no_flow_is_missed_with_any_number_of_queues() {
 
 #[test]
 fn xdp_has_all_of_the_interfaces_queues_by_default() {
-    isolated(|| {
-        veth("left", "right", 4, 1500);
-        for (channels, rx, tx) in [("rx 4 tx 4", 4, 4), ("rx 4 tx 2", 4, 2)] {
-            run(&format!("ethtool -L right {channels}"));
+    for (rx, tx) in [(4, 4), (4, 2)] {
+        isolated(|| {
+            veth("left", "right", 4, 1500);
+            run(&format!("ethtool -L right rx {rx} tx {tx}"));
             let probe = Port::builder("xdp:right").rings(512, 512).probe(2048).unwrap();
             assert_eq!((probe.rx_queues, probe.tx_queues, probe.rx_buffers), (rx, tx, rx * 512));
             let end = End::open("xdp:right");
             assert_eq!((end.rx.len(), end.tx.len(), end.port.info().mode), (rx, tx, "native"));
             assert_eq!(end.pool.stats().in_use, probe.rx_buffers);
-        }
-    });
+        });
+    }
 }
 
 #[test]
@@ -137,5 +137,19 @@ fn packet_ports_stamp_frames_when_asked() {
         Wire::new("left").send(&frame(SOMEONE, &[], 1, 60));
         wait_for("the frame", || end.rx[0].recv(&mut burst).unwrap() == 1);
         assert!((before..=now()).contains(&burst[0].timestamp().unwrap()));
+    });
+}
+
+#[test]
+fn a_frame_larger_than_the_whole_pool_is_counted_and_blocks_nothing() {
+    isolated(|| {
+        veth("left", "right", 1, 9000);
+        let pool = crate::end::pool(2);
+        let (port, mut queues) = Port::builder("packet:right,receive=all").open(&pool).unwrap();
+        let (wire, mut burst) = (Wire::new("left"), Burst::with_capacity(2));
+        [4097, 4096].into_iter().for_each(|len| wire.send(&frame(SOMEONE, &[], 1, len)));
+        wait_for("the frame", || queues.rx[0].recv(&mut burst).unwrap() == 1);
+        assert!(burst[0].to_vec() == frame(SOMEONE, &[], 1, 4096));
+        assert_eq!(port.stats().rx.drops.iter().collect::<Vec<_>>(), [(RxTooLong, 1)]);
     });
 }

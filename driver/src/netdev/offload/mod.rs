@@ -47,11 +47,15 @@ pub(super) struct Workbench {
     /// Empty when nothing waits.
     frame: Range<usize>,
     cut: Option<Cut>,
+    /// What the whole pool holds. A longer frame would wait for ever.
+    pub longest_packet: usize,
 }
 
 impl Workbench {
-    pub fn new() -> Self {
-        Self { bytes: vec![0; VNET_HEADER + LONGEST_FRAME].into(), frame: 0..0, cut: None }
+    pub fn new(pool: &Pool) -> Self {
+        let bytes = vec![0; VNET_HEADER + LONGEST_FRAME].into();
+        let longest_packet = pool.info().buffers * pool.info().buffer_size;
+        Self { bytes, frame: 0..0, cut: None, longest_packet }
     }
 
     #[inline(always)]
@@ -91,6 +95,10 @@ impl Workbench {
         } else if needs_sum {
             let segment = frame.get_mut(sum_from..);
             segment.and_then(|bytes| finish_checksum(bytes, sum_at)).ok_or(DropReason::RxError)?;
+        }
+        let piece = self.cut.as_ref().map_or(usize::MAX, |cut| cut.payload + cut.piece_size);
+        if piece.min(len - start) > self.longest_packet {
+            return Err(DropReason::RxTooLong);
         }
         self.frame = start..len;
         Ok(())

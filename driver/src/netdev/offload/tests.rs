@@ -34,7 +34,7 @@ fn super_frame(ipv4: bool, protocol: u8, payload: &[u8]) -> Vec<u8> {
 }
 
 fn finish(pool: &Pool, input: &[u8], tag: Option<[u8; 4]>) -> Result<Vec<Vec<u8>>, DropReason> {
-    let mut bench = Workbench::new();
+    let mut bench = Workbench::new(pool);
     bench.room()[..input.len()].copy_from_slice(input);
     bench.load(input.len(), tag)?;
     let frames = (0..bench.waiting()).map(|_| bench.next_packet(pool).unwrap().to_vec()).collect();
