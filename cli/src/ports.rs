@@ -83,6 +83,13 @@ impl PoolSettings {
     }
 }
 
+/// Starts a port from a spec that the user gave.
+#[allow(unsafe_code)]
+pub fn builder(spec: &str) -> PortBuilder {
+    // SAFETY: this only lets the user write `zero-copy=on`, which is documented as trusting the peer.
+    unsafe { Port::builder(spec).trust_peer() }
+}
+
 /// A port whose device exists.
 pub struct Found {
     pub builder: PortBuilder,

@@ -39,6 +39,21 @@ pub struct RunSettings {
     pub json: bool,
 }
 
+impl RunSettings {
+    /// Refuses to mix JSON into a capture that one of the ports writes to standard output.
+    pub fn check_output(&self, specs: &[String]) -> Result<()> {
+        let is_stdout =
+            |item: &str| ["out=-", "out=/dev/stdout"].contains(&&*item.replace(' ', ""));
+        match specs.iter().find(|spec| self.json && spec.split([':', ',']).any(is_stdout)) {
+            Some(spec) => Err(Failure::usage(
+                format!("{spec} and --json both write to standard output"),
+                "write the capture to a file, or leave out --json",
+            )),
+            None => Ok(()),
+        }
+    }
+}
+
 pub struct Session {
     pub pool: Pool,
     pub ports: Vec<Slot>,

@@ -1,11 +1,14 @@
 //! One module a command.
 
 mod fwd;
+mod list;
 
 use crate::failure::Result;
 
 #[derive(clap::Subcommand)]
 pub enum Command {
+    /// Show the RDMA devices and whether each can be used
+    List(list::Settings),
     /// Forward packets between pairs of ports
     Fwd(fwd::Settings),
 }
@@ -13,6 +16,7 @@ pub enum Command {
 impl Command {
     pub fn run(self) -> Result<()> {
         match self {
+            Self::List(settings) => list::run(&settings),
             Self::Fwd(settings) => fwd::run(&settings),
         }
     }

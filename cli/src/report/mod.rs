@@ -7,3 +7,6 @@ mod summary;
 pub use counters::{Counts, PortReport};
 pub use live::Live;
 pub use summary::Summary;
+
+/// Rises only when a field goes or changes its meaning.
+pub const JSON_VERSION: u32 = 1;

@@ -7,13 +7,10 @@ use ringport::Pool;
 use serde::Serialize;
 use serde_json::{Map, Value};
 
-use super::{Counts, PortReport};
+use super::{Counts, JSON_VERSION, PortReport};
 use crate::failure::{Failure, Result};
 use crate::output;
 use crate::units::grouped;
-
-/// Rises only when a field goes or changes its meaning.
-const JSON_VERSION: u32 = 1;
 
 #[derive(Debug, Serialize)]
 pub struct PoolReport {
@@ -57,19 +54,16 @@ impl Summary {
         self.extra.insert(name.into(), serde_json::to_value(value).unwrap_or_default());
     }
 
-    /// Prints the table, which `json` moves to standard error, and passes on the run's `outcome`.
+    /// Prints the table on standard error, since standard output may carry a capture, then the JSON
+    /// if it is wanted, and passes on the run's `outcome`.
     /// Whatever its cause, a failure this late is a failure of the run.
     pub fn print(mut self, json: bool, outcome: Result<()>) -> Result<()> {
         let error = outcome.err().map(|failure| failure.to_string());
         if let Some(error) = &error {
             self.insert("error", error);
         }
-        let printed = if json {
-            output::note(&self);
-            output::print_json(&self)
-        } else {
-            output::print(&self)
-        };
+        output::note(&self);
+        let printed = if json { output::print_json(&self) } else { Ok(()) };
         error.map_or(printed, |error| Err(Failure::Run(error)))
     }
 }

@@ -2,11 +2,11 @@
 
 use std::time::Duration;
 
-use ringport::{MacAddr, Port, PortBuilder, Receive, Rule};
+use ringport::{MacAddr, PortBuilder, Receive, Rule};
 
 use crate::cores::CoreList;
 use crate::failure::{Failure, Result};
-use crate::ports::PoolSettings;
+use crate::ports::{self, PoolSettings};
 use crate::session::RunSettings;
 use crate::units;
 
@@ -104,7 +104,7 @@ impl Settings {
 
     pub fn builders(&self) -> Vec<PortBuilder> {
         let builder = |spec: &String| {
-            let builder = Port::builder(spec).receive(Receive::All).rules(self.rules.clone());
+            let builder = ports::builder(spec).receive(Receive::All).rules(self.rules.clone());
             match self.queues {
                 Some(queues) => builder.queues(queues, queues),
                 None => builder,
@@ -136,6 +136,7 @@ impl Settings {
             let cause = format!("--wake-delay cannot be {:?}", self.wake_delay());
             return refuse(cause, &format!("choose up to {LONGEST_WAKE_DELAY:?}"));
         }
+        self.run.check_output(&self.ports)?;
         Ok(self.builders().iter().try_for_each(PortBuilder::check)?)
     }
 }
