@@ -6,6 +6,7 @@ mod list;
 use crate::failure::Result;
 
 #[derive(clap::Subcommand)]
+#[allow(clippy::large_enum_variant, reason = "there is one, for the whole run")]
 pub enum Command {
     /// Show the RDMA devices and whether each can be used
     List(list::Settings),
