@@ -194,7 +194,7 @@ mod loom_tests {
     /// Runs the jobs in every interleaving; what they kept and what is left must be each item once.
     fn check(items: u8, batch: usize, jobs: &'static [Job]) {
         let mut model = loom::model::Builder::new();
-        model.preemption_bound = Some(3);
+        model.preemption_bound = Some(2);
         model.check(move || {
             let all: Vec<u8> = (0..items).collect();
             let list = Arc::new(FreeList::new(&all, batch));

@@ -1,1 +1,181 @@
+//! Each instruction set's loops against descriptors and records that are spelt out here.
 
+use ringport_pool::raw::{self, request, status};
+
+use super::super::Vector;
+use super::*;
+use crate::{Burst, HugePages, Packet, Pool};
+
+const LKEY: u32 = 0x0102_0304;
+
+/// Runs `test` for the scalar loops and, where the CPU has it, the vector ones.
+macro_rules! for_each_kernel {
+    ($test:ident) => {
+        $test::<Scalar>();
+        if Vector::is_available() {
+            $test::<Vector>();
+        }
+    };
+}
+
+fn shuffled(pool: &Pool, count: usize, random: &mut fastrand::Rng) -> Burst {
+    let mut burst = Burst::with_capacity(100);
+    pool.alloc_burst(&mut burst, 100);
+    random.shuffle(&mut burst);
+    burst.truncate(count);
+    burst
+}
+
+fn pool() -> Pool {
+    Pool::builder(100).buffer_size(1700).huge_pages(HugePages::Off).build().unwrap()
+}
+
+fn segment_of(packet: &Packet, len: usize) -> Data {
+    let addr = (packet.data().as_ptr() as u64).to_be();
+    Data { byte_count: (len as u32).to_be(), lkey: LKEY.to_be(), addr }
+}
+
+#[test]
+fn receive_segments_point_at_each_buffer() {
+    fn test<K: Kernel>() {
+        let (pool, mut random) = (pool(), fastrand::Rng::with_seed(1));
+        let posting = Posting::new(&raw::layout(&pool), 1700, LKEY);
+        for count in 0..=70 {
+            let burst = shuffled(&pool, count, &mut random);
+            let from = raw::buffers(&burst);
+            let (mut slots, mut segments) = ([Buffer::DANGLING; 71], [Data::default(); 71]);
+            // SAFETY: the arrays are long enough, and the burst owns the buffers.
+            K::enter(|| unsafe {
+                K::post(from.as_ptr(), slots.as_mut_ptr(), segments.as_mut_ptr(), count, &posting)
+            });
+            let expected: Vec<Data> = burst.iter().map(|packet| segment_of(packet, 1700)).collect();
+            assert_eq!((&slots[..count], &segments[..count]), (from, &expected[..]));
+            assert_eq!((slots[count], segments[count]), (Buffer::DANGLING, Data::default()));
+        }
+    }
+    for_each_kernel!(test);
+}
+
+#[test]
+fn copies_move_exactly_the_handles_asked_for() {
+    fn test<K: Kernel>() {
+        let (pool, mut random) = (pool(), fastrand::Rng::with_seed(2));
+        for count in 0..=99 {
+            let (burst, mut to) = (shuffled(&pool, count, &mut random), [Buffer::DANGLING; 100]);
+            // SAFETY: the arrays are long enough.
+            K::enter(|| unsafe { K::copy(raw::buffers(&burst).as_ptr(), to.as_mut_ptr(), count) });
+            assert_eq!((&to[..count], to[count]), (raw::buffers(&burst), Buffer::DANGLING));
+        }
+    }
+    for_each_kernel!(test);
+}
+
+#[test]
+fn completions_of_both_forms_become_lengths_and_hashes() {
+    fn test<K: Kernel>() {
+        let (pool, mut random) = (pool(), fastrand::Rng::with_seed(3));
+        let blank = Frame { status: status::HASHED, ..raw::layout(&pool).blank };
+        let reading = Reading { blank, status_mask: status::IPV4 | status::VLAN_STRIPPED };
+        for (count, compressed) in (0..=48).flat_map(|count| [(count, false), (count, true)]) {
+            let burst = shuffled(&pool, count, &mut random);
+            let frames: Vec<(u32, u32)> =
+                (0..count).map(|_| (random.u32(14..=1700), random.u32(..))).collect();
+            // SAFETY: a completion is plain bytes.
+            let mut cqes: [Cqe; 49] = unsafe { std::mem::zeroed() };
+            for cqe in &mut cqes {
+                (cqe.status, cqe.vlan_info) = (!status::IPV6.to_le(), [0x60, 0x07]);
+            }
+            let (template, base) = (reading.template(&cqes[0]), cqes.as_mut_ptr());
+            let (slots, mut out) = (raw::buffers(&burst).as_ptr(), [Buffer::DANGLING; 49]);
+            let to = out.as_mut_ptr();
+            // SAFETY: the arrays are long enough, and the burst owns the buffers.
+            let bytes = K::enter(|| unsafe {
+                let mini =
+                    |place: usize| base.add((place & !7).max(1)).cast::<Mini>().add(place % 8);
+                for (place, &(len, hash)) in frames.iter().enumerate() {
+                    let (byte_cnt, rx_hash_result) = (len.to_be(), hash.to_be());
+                    if compressed {
+                        mini(place).write(Mini { rx_hash_result, byte_cnt });
+                    } else {
+                        ((*base.add(place)).byte_cnt, (*base.add(place)).rx_hash_result) =
+                            (byte_cnt, rx_hash_result);
+                    }
+                }
+                if !compressed {
+                    return K::read_full(base, slots, to, count, &reading);
+                }
+                let whole = count & !7;
+                K::read_arrays([base.add(1), base.add(8)], slots, to, count / 8, &template)
+                    + K::read_minis(
+                        mini(whole),
+                        slots.add(whole),
+                        to.add(whole),
+                        count % 8,
+                        &template,
+                    )
+            });
+            assert_eq!(bytes, frames.iter().map(|&(len, _)| u64::from(len)).sum::<u64>());
+            assert_eq!((&out[..count], out[count]), (raw::buffers(&burst), Buffer::DANGLING));
+            for (packet, &(len, hash)) in burst.iter().zip(&frames) {
+                assert_eq!((packet.len(), packet.hash()), (len as usize, Some(hash)));
+                assert_eq!((packet.headroom(), packet.stripped_vlan()), (128, Some(0x6007)));
+                assert!(
+                    pool.owns(packet) && !packet.is_chained() && packet.ip_checksum().is_none()
+                );
+            }
+        }
+    }
+    for_each_kernel!(test);
+}
+
+#[test]
+fn send_segments_follow_each_packet_and_any_odd_one_is_noticed() {
+    fn test<K: Kernel>() {
+        let (pool, other, mut random) = (pool(), pool(), fastrand::Rng::with_seed(4));
+        let pool_id = raw::layout(&pool).blank.pool_id;
+        let gather = |burst: &Burst, requests| {
+            let admission = Admission::new([14, 1518], requests, pool_id, LKEY);
+            let (mut slots, mut segments) = ([Buffer::DANGLING; 58], [Data::default(); 58]);
+            let (from, count) = (raw::buffers(burst), burst.len());
+            // SAFETY: the arrays are long enough, and the burst owns the buffers.
+            let bytes = K::enter(|| unsafe {
+                K::gather(
+                    from.as_ptr(),
+                    slots.as_mut_ptr(),
+                    segments.as_mut_ptr(),
+                    count,
+                    &admission,
+                )
+            })?;
+            assert_eq!(
+                (&slots[..count], slots[count], segments[count]),
+                (from, Buffer::DANGLING, Data::default())
+            );
+            Some((bytes, segments[..count].to_vec()))
+        };
+        for count in 1..=57 {
+            let mut burst = shuffled(&pool, count, &mut random);
+            for packet in &mut burst {
+                packet.append(1600).unwrap();
+                packet.prepend(random.usize(..=128)).unwrap();
+                packet.truncate([14, 1518, random.usize(14..1518)][random.usize(..3)]);
+            }
+            let bytes = burst.iter().map(|packet| packet.len() as u64).sum();
+            let expected = burst.iter().map(|packet| segment_of(packet, packet.len())).collect();
+            assert_eq!(gather(&burst, 0), Some((bytes, expected)));
+            assert_eq!(gather(&burst, request::CHECKSUMS), None);
+            for place in 0..count {
+                let mut asking = pool.alloc_from(&[0; 60]).unwrap();
+                asking.set_insert_vlan(Some(1));
+                let odd = [13, 1519, 2000].map(|len| pool.alloc_from(&vec![0; len]).unwrap());
+                for mut odd in odd.into_iter().chain([asking, other.alloc_from(&[0; 60]).unwrap()])
+                {
+                    std::mem::swap(&mut burst[place], &mut odd);
+                    assert_eq!(gather(&burst, 0), None);
+                    std::mem::swap(&mut burst[place], &mut odd);
+                }
+            }
+        }
+    }
+    for_each_kernel!(test);
+}
