@@ -25,6 +25,10 @@
 //! The library has no global set-up, starts no thread, installs no signal handler and prints
 //! nothing.
 
+// Lets unit tests share the helpers of the integration tests.
+#[cfg(test)]
+extern crate self as ringport;
+
 mod backend;
 mod class;
 mod config;
@@ -46,7 +50,6 @@ mod queue;
 mod rate;
 mod rdma;
 mod rss;
-#[allow(dead_code, unused_imports)]
 mod rule;
 mod spec;
 mod stats;

@@ -7,6 +7,7 @@ use super::health::Health;
 use super::steering::Steering;
 use super::{RdmaDevice, discover, sys};
 use crate::backend::Control;
+use crate::rule::Steer;
 use crate::{DropReason, Drops, Error, Event, Link, Result, netdev};
 
 /// A total that never falls, over a 32-bit counter that wraps and cannot always be read.
@@ -129,6 +130,11 @@ impl Control for RdmaControl {
 
     fn add_drops(&self, drops: &mut Drops) {
         drops.add(DropReason::RxMissed, self.missed(&mut self.reported()));
+        drops.add(DropReason::RxRule, self.steering.as_ref().map_or(0, Steering::discarded));
+    }
+
+    fn steering(&self) -> Option<&dyn Steer> {
+        Some(self.steering.as_ref()?)
     }
 }
 

@@ -18,7 +18,6 @@ mod rx;
 #[allow(unsafe_code)]
 mod rx_ring;
 mod settings;
-#[allow(unsafe_code)]
 mod steering;
 #[allow(unsafe_code)]
 mod sys;
@@ -114,6 +113,8 @@ impl Backend for Settings {
             warnings: plan.warnings,
             ..PortInfo::new("rdma", if direct { "direct" } else { "verbs" }, config)
         };
+        info.warnings
+            .extend(control.steering.iter().flat_map(|s| s.warnings(device.virtual_function)));
         if let Some((card, memory)) =
             device.numa_node.zip(pool.info().numa_node).filter(|(a, b)| a != b)
         {

@@ -146,7 +146,7 @@ fn offered(context: &Context, direct: Option<&sys::mlx5dv_context>) -> Features 
         || caps.orig_attr.device_cap_flags & sys::IBV_DEVICE_RAW_IP_CSUM != 0;
     let rss = for_raw_qps(caps.rss_caps.supported_qpts);
     let tso = for_raw_qps(caps.tso_caps.supported_qpts) && caps.tso_caps.max_tso >= 1 << 16;
-    let portable = Features::RULES
+    let portable = Features::RULES.when(context.mlx5.is_some())
         | Features::SLEEP
         | Features::RSS.when(rss)
         | Features::TX_CHECKSUM.when(checksums)

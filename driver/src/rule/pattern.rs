@@ -35,6 +35,8 @@ impl Field {
     pub const SRC_PORT: Self = Self::at(3, 16, 16);
     pub const DST_PORT: Self = Self::at(3, 32, 16);
     pub const VXLAN_ID: Self = Self::at(3, 48, 24);
+    /// No filter tests it, but the IPv6 spec has a place for it.
+    pub const FLOW_LABEL: Self = Self::at(3, 72, 20);
 
     const fn at(word: usize, shift: u32, width: u32) -> Self {
         Self { word, shift, width }

@@ -1,6 +1,8 @@
 //! Frames described by their fields, and random filters with a plain reference for each.
 #![allow(dead_code)]
 
+pub mod policy;
+
 use std::net::IpAddr;
 
 use fastrand::Rng;

@@ -1,0 +1,77 @@
+//! Cuts one pattern out of another. A card cannot pass a frame by to the kernel, so this is the
+//! only way to keep a later entry off the frames of an earlier copy.
+
+use crate::rule::pattern::{Field, Pattern};
+
+/// Each field comes after those that decide whether a frame has it.
+const FIELDS: [Field; 11] = [
+    Field::DST_MAC,
+    Field::SRC_MAC,
+    Field::ETHERTYPE,
+    Field::PROTOCOL,
+    Field::TOS,
+    Field::SRC_IP,
+    Field::DST_IP,
+    Field::TAG,
+    Field::SRC_PORT,
+    Field::DST_PORT,
+    Field::VXLAN_ID,
+];
+
+/// What is left of a pattern. No pattern matches just the frames that lack a field, so those that
+/// escape the hole for that reason are not among the pieces.
+#[derive(Default)]
+pub(super) struct Remains {
+    /// They do not overlap.
+    pub pieces: Vec<Pattern>,
+    /// Whether untagged frames are left over.
+    pub untagged: bool,
+    /// The least pattern around any fragments left over, or packets too short for a VXLAN id.
+    pub fragments: Option<Pattern>,
+}
+
+/// Takes `hole` out of `whole`, which it overlaps.
+pub(super) fn cut(whole: &Pattern, hole: &Pattern) -> Remains {
+    let (mut remains, mut rest) = (Remains::default(), *whole);
+    for field in FIELDS {
+        let mut bits = field.of(&hole.mask) & !field.of(&rest.mask);
+        let unseen = |fields: &[Field]| {
+            bits != 0 && fields.contains(&field) && fields.iter().all(|f| f.of(&rest.mask) == 0)
+        };
+        remains.untagged |= unseen(&[Field::TAG]);
+        if unseen(&[Field::SRC_PORT, Field::DST_PORT]) || unseen(&[Field::VXLAN_ID]) {
+            remains.fragments.get_or_insert(rest);
+        }
+        // From the top bit down, so that the pieces of different holes share masks.
+        while bits != 0 {
+            let (bit, value) = (1 << bits.ilog2(), field.of(&hole.value));
+            remains.pieces.push(rest.with_bits(field, !value, bit));
+            rest = rest.with_bits(field, value, bit);
+            bits ^= bit;
+        }
+    }
+    remains
+}
+
+/// Rewrites cases of which the first match counts as cases that do not overlap. They may test
+/// only fields that every frame of their ethertype has.
+pub(super) fn disjoint<T: Copy>(cases: &[(Pattern, T)]) -> Vec<(Pattern, T)> {
+    let mut result = Vec::new();
+    for (index, &(pattern, outcome)) in cases.iter().enumerate() {
+        let pieces = cases[..index].iter().fold(vec![pattern], |pieces, (hole, _)| {
+            let left = |p: Pattern| if p.overlaps(hole) { cut(&p, hole).pieces } else { vec![p] };
+            pieces.into_iter().flat_map(left).collect()
+        });
+        result.extend(pieces.into_iter().map(|piece| (piece, outcome)));
+    }
+    result
+}
+
+/// Each way to write `whole` as two patterns that differ in one bit.
+pub(super) fn halves(whole: Pattern) -> impl Iterator<Item = [Pattern; 2]> {
+    let is_ip = Pattern::families().iter().any(|family| whole.and(family) == Some(whole));
+    let fields = [Field::SRC_MAC, Field::DST_MAC].into_iter().chain(is_ip.then_some(Field::TOS));
+    let bits = fields.flat_map(|field| (0..field.width).map(move |n| (field, 1 << n)));
+    bits.filter(move |(field, bit)| field.of(&whole.mask) & bit == 0)
+        .map(move |(field, bit)| [0, bit].map(|value| whole.with_bits(field, value, bit)))
+}

@@ -1,0 +1,118 @@
+//! A port's rules, addresses and receive mode, kept in step with the card.
+
+use std::collections::{BTreeMap, HashMap};
+use std::sync::Arc;
+
+use super::layout::Layout;
+use super::plan::{Plan, Planner, plan};
+use super::table::{Card, Failure, Place, Table};
+use crate::rule::{Change, check_counts};
+use crate::{Error, Filter, MacAddr, Receive, Result, Rule};
+
+pub(super) struct State<C: Card> {
+    pub table: Table<C>,
+    pub receive: Receive,
+    pub macs: Vec<MacAddr>,
+    layout: Arc<Layout>,
+    planner: Planner,
+    /// By position, which has gaps where rules were removed.
+    rules: BTreeMap<usize, (Rule, Vec<Place>)>,
+    positions: HashMap<Filter, usize>,
+    mode_places: Vec<Place>,
+}
+
+impl<C: Card> State<C> {
+    /// A port that receives nothing yet.
+    pub fn new(card: C, layout: Layout) -> Self {
+        let layout = Arc::new(layout);
+        Self {
+            table: Table::new(card),
+            receive: Receive::None,
+            macs: Vec::new(),
+            planner: Planner::new(&layout, false),
+            layout,
+            rules: BTreeMap::new(),
+            positions: HashMap::new(),
+            mode_places: Vec::new(),
+        }
+    }
+
+    pub fn rules(&self) -> Vec<Rule> {
+        self.rules.values().map(|(rule, _)| rule.clone()).collect()
+    }
+
+    pub fn change(&mut self, change: Change<'_>) -> Result<()> {
+        match change {
+            Change::AddRule(rule) => self.add(rule),
+            Change::RemoveRule(rule) => self.remove(rule),
+            Change::SetRules(rules) => self.set_rules(rules),
+            Change::SetReceive(receive) => self.replace(self.rules(), receive, self.macs.clone()),
+            Change::EditMacs(edit) => {
+                let mut macs = self.macs.clone();
+                edit(&mut macs)?;
+                self.replace(self.rules(), self.receive, macs)
+            }
+        }
+    }
+
+    fn set_rules(&mut self, rules: Vec<Rule>) -> Result<()> {
+        check_counts(rules.len(), rules.iter().filter(|rule| rule.copies).count())?;
+        self.replace(rules, self.receive, self.macs.clone())
+    }
+
+    /// Plans everything anew. Entries that come out as they were are left alone.
+    pub fn replace(
+        &mut self,
+        rules: Vec<Rule>,
+        receive: Receive,
+        macs: Vec<MacAddr>,
+    ) -> Result<()> {
+        let Plan { parts, planner } =
+            plan(&self.layout, &rules, (receive, &macs), &|entry| self.table.blocks(entry))?;
+        let old_rules = self.rules.values().map(|(_, places)| &places[..]);
+        let old: Vec<&[Place]> = old_rules.chain([&self.mode_places[..]]).collect();
+        let mut places = self.table.change(&parts, &old).map_err(|Failure { part, error }| {
+            match part.map(|part| rules.get(part)) {
+                Some(Some(rule)) => rule.blame(error),
+                Some(None) => error.about(&format!("receive={receive}")),
+                None => error,
+            }
+        })?;
+        self.mode_places = places.pop().unwrap_or_default();
+        self.positions = rules.iter().map(|rule| rule.filter().clone()).zip(0..).collect();
+        self.rules = rules.into_iter().zip(places).enumerate().collect();
+        (self.planner, self.receive, self.macs) = (planner, receive, macs);
+        Ok(())
+    }
+
+    fn add(&mut self, rule: Rule) -> Result<()> {
+        if let Some(position) = self.positions.get(rule.filter()) {
+            return Err(rule.hidden_by(&self.rules[position].0));
+        }
+        check_counts(self.rules.len() + 1, 0)?;
+        // A fresh plan makes room for a copy, and wins back what removed rules took.
+        let appended = (!rule.copies).then(|| self.planner.append(&rule, &|_| false));
+        let Some(Ok(entries)) = appended else {
+            return self.set_rules(self.rules().into_iter().chain([rule]).collect());
+        };
+        let places = self.table.change(&[entries], &[]).map_err(|f| rule.blame(f.error))?.concat();
+        let position = self.rules.last_key_value().map_or(0, |(last, _)| last + 1);
+        self.positions.insert(rule.filter().clone(), position);
+        self.rules.insert(position, (rule, places));
+        Ok(())
+    }
+
+    fn remove(&mut self, rule: &Rule) -> Result<()> {
+        let found = self.positions.get(rule.filter()).filter(|at| self.rules[at].0 == *rule);
+        let &position = found.ok_or_else(|| {
+            rule.blame(Error::config("the port has no such rule", "give one that it lists"))
+        })?;
+        if rule.copies {
+            return self.set_rules(self.rules().into_iter().filter(|kept| kept != rule).collect());
+        }
+        self.table.change(&[], &[&self.rules[&position].1]).map_err(|f| rule.blame(f.error))?;
+        self.positions.remove(rule.filter());
+        self.rules.remove(&position);
+        Ok(())
+    }
+}
