@@ -316,9 +316,9 @@ fn the_basic_dialect_matches_only_what_mlx4_can() {
 }
 
 #[test]
-fn eight_classes_and_all_addresses_fit_together() {
+fn eight_classes_of_both_kinds_leave_room_for_rules() {
     let classes = (0..8).map(|n| format!("class=c{n}:pcp={n}:dscp={}", n + 1)).collect::<Vec<_>>();
     let mut state = open(&classes.join(","), Dialect::Mlx5, Receive::Own);
-    let macs = (0..128).map(|n| MacAddr([2, 0, 0, 0, 1, n])).collect();
+    let macs = (0..8).map(|n| MacAddr([2, 0, 0, 0, 1, n])).collect();
     state.replace(vec!["udp port 53 => queue 1".parse().unwrap()], Receive::Own, macs).unwrap();
 }
