@@ -13,16 +13,18 @@ struct Choice(Vec<(&'static str, Result<Box<dyn Backend>>)>);
 pub(crate) fn parse(config: &Config, keys: &mut Keys) -> Result<Box<dyn Backend>> {
     super::check_target("packet", config)?;
     let given = std::mem::take(keys);
+    let mut bad_value = None;
     let candidate = |kind: &'static str| {
         let mut keys = given.clone();
         let parsed = backend::select(Some(kind), config, &mut keys);
+        bad_value = parsed.as_ref().err().cloned().or(bad_value.take());
         (kind, parsed.and_then(|backend| keys.finish().map(|()| backend)))
     };
     let choice = Choice(BEST_FIRST.map(candidate).into());
     if choice.0.iter().any(|(_, backend)| backend.is_ok()) {
         return Ok(Box::new(choice));
     }
-    Err(choice.objection())
+    Err(bad_value.unwrap_or_else(|| choice.objection()))
 }
 
 /// Whether a lesser back end may stand in. It may not where the settings are wrong, or where

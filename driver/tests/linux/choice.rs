@@ -56,6 +56,7 @@ fn a_name_that_nothing_can_open_gives_the_cause() {
         for (spec, kind, words) in [
             ("absent", ErrorKind::NotFound, "no interface `absent`"),
             ("right,colour=red", ErrorKind::Config, "`colour`"),
+            ("right,mode=natve", ErrorKind::Config, "`natve` is not a value of mode"),
             ("right,require=tso", ErrorKind::Unsupported, "tso"),
         ] {
             let error = refusal(spec);
