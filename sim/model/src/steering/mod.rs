@@ -1,0 +1,210 @@
+//! A port's flow tables.
+//!
+//! Levels are consulted in order. Within one, rules of the same mask form a group with a hash
+//! table, and the groups lie in seeded random order, since the card promises none.
+
+pub mod key;
+pub mod spec;
+
+use key::{Key, WORDS};
+use ringport_sim_protocol::random::Random;
+use spec::Rule;
+use std::collections::HashMap;
+use std::hash::{BuildHasherDefault, Hasher};
+
+/// Two levels for each of 16 priorities come first.
+pub const MULTICAST_LEVEL: usize = 32;
+/// Consulted after the kernel's own tables.
+pub const LEFTOVERS_LEVEL: usize = 33;
+const MAX_ENTRIES: usize = 65_536;
+
+/// One rule's share of an entry.
+struct Target {
+    flow: usize,
+    queue_pair: usize,
+    skips_fragments: bool,
+}
+
+/// All the rules of one level that match exactly the same frames.
+struct Entry {
+    value: Key,
+    tag: u32,
+    drop: bool,
+    targets: Vec<Target>,
+}
+
+/// Passes on a digest that is already mixed.
+#[derive(Default)]
+struct Premixed(u64);
+
+impl Hasher for Premixed {
+    fn finish(&self) -> u64 {
+        self.0
+    }
+
+    fn write(&mut self, bytes: &[u8]) {
+        self.0 = bytes.iter().fold(self.0, |all, byte| all.rotate_left(8) ^ u64::from(*byte));
+    }
+
+    fn write_u64(&mut self, digest: u64) {
+        self.0 = digest;
+    }
+}
+
+struct Group {
+    mask: Key,
+    /// The words of the mask that are not zero, with their places.
+    words: Vec<(usize, u64)>,
+    entries: HashMap<u64, Vec<Entry>, BuildHasherDefault<Premixed>>,
+}
+
+impl Group {
+    fn new(mask: Key) -> Self {
+        let words = (0..WORDS)
+            .map(|index| (index, mask.word(index)))
+            .filter(|(_, word)| *word != 0)
+            .collect();
+        Self { mask, words, entries: HashMap::default() }
+    }
+
+    fn digest(&self, key: &Key) -> u64 {
+        self.words.iter().fold(1, |digest, (index, mask)| {
+            let product = u128::from(digest ^ (key.word(*index) & mask)) * 0x9e37_79b9_7f4a_7c15;
+            product as u64 ^ (product >> 64) as u64
+        })
+    }
+
+    fn find(&self, key: &Key) -> Option<&Entry> {
+        let matches = |entry: &&Entry| {
+            self.words
+                .iter()
+                .all(|(index, mask)| key.word(*index) & mask == entry.value.word(*index))
+        };
+        self.entries.get(&self.digest(key))?.iter().find(matches)
+    }
+}
+
+struct Level {
+    number: usize,
+    groups: Vec<Group>,
+    entries: usize,
+}
+
+/// Where a frame goes.
+#[derive(Default)]
+pub struct Verdict {
+    /// Each queue pair that gets it, with the tag.
+    pub targets: Vec<(usize, u32)>,
+    pub dropped: bool,
+    pub kernel: bool,
+}
+
+#[derive(Default)]
+pub struct Steering {
+    /// The levels that hold rules, in order.
+    levels: Vec<Level>,
+}
+
+impl Steering {
+    pub fn is_empty(&self) -> bool {
+        self.levels.is_empty()
+    }
+
+    /// Adds `rule`, merging it with an identical match. The error is an errno.
+    pub fn insert(
+        &mut self,
+        rule: &Rule,
+        flow: usize,
+        queue_pair: usize,
+        random: &mut Random,
+    ) -> Result<(), i32> {
+        let place = self
+            .levels
+            .binary_search_by_key(&rule.level, |level| level.number)
+            .unwrap_or_else(|place| {
+                self.levels
+                    .insert(place, Level { number: rule.level, groups: Vec::new(), entries: 0 });
+                place
+            });
+        let level = &mut self.levels[place];
+        let known = level.groups.iter().position(|group| group.mask == rule.mask);
+        match known.and_then(|place| level.groups[place].find(&rule.value)) {
+            Some(entry)
+                if entry.drop != rule.drop || rule.tag.is_some_and(|tag| tag != entry.tag) =>
+            {
+                return Err(libc::EEXIST);
+            }
+            None if level.entries == MAX_ENTRIES => return Err(libc::ENOSPC),
+            Some(_) => {}
+            None => level.entries += 1,
+        }
+        let place = known.unwrap_or_else(|| {
+            let place = random.below(level.groups.len() as u64 + 1) as usize;
+            level.groups.insert(place, Group::new(rule.mask));
+            place
+        });
+        let group = &mut level.groups[place];
+        let bucket = group.entries.entry(group.digest(&rule.value)).or_default();
+        let target = Target { flow, queue_pair, skips_fragments: rule.skips_fragments };
+        match bucket.iter_mut().find(|entry| entry.value == rule.value) {
+            Some(entry) => entry.targets.push(target),
+            None => bucket.push(Entry {
+                value: rule.value,
+                tag: rule.tag.unwrap_or(0),
+                drop: rule.drop,
+                targets: vec![target],
+            }),
+        }
+        Ok(())
+    }
+
+    pub fn remove(&mut self, rule: &Rule, flow: usize) {
+        let Some(level) = self.levels.iter_mut().find(|level| level.number == rule.level) else {
+            return;
+        };
+        let Some(place) = level.groups.iter().position(|group| group.mask == rule.mask) else {
+            return;
+        };
+        let group = &mut level.groups[place];
+        let digest = group.digest(&rule.value);
+        let mut bucket = group.entries.remove(&digest).unwrap_or_default();
+        bucket.iter_mut().for_each(|entry| entry.targets.retain(|target| target.flow != flow));
+        level.entries -= bucket.extract_if(.., |entry| entry.targets.is_empty()).count();
+        if !bucket.is_empty() {
+            group.entries.insert(digest, bucket);
+        } else if group.entries.is_empty() {
+            level.groups.remove(place);
+        }
+        self.levels.retain(|level| !level.groups.is_empty());
+    }
+
+    /// `kernel_wants` says whether the netdev's own filters take the frame.
+    pub fn steer(&self, key: &Key, fragment: bool, kernel_wants: bool, verdict: &mut Verdict) {
+        verdict.targets.clear();
+        (verdict.dropped, verdict.kernel) = (false, true);
+        let applies = |target: &&Target| !(fragment && target.skips_fragments);
+        for level in
+            self.levels.iter().filter(|level| level.number != LEFTOVERS_LEVEL || !kernel_wants)
+        {
+            let mut hits = level.groups.iter().filter_map(|group| group.find(key));
+            let Some(entry) =
+                hits.find(|entry| entry.targets.iter().any(|target| applies(&target)))
+            else {
+                continue;
+            };
+            verdict.dropped = entry.drop;
+            let earlier = verdict.targets.len();
+            for target in entry.targets.iter().filter(applies).filter(|_| !entry.drop) {
+                // An entry lists a destination once, however many rules name it.
+                if !verdict.targets[earlier..].contains(&(target.queue_pair, entry.tag)) {
+                    verdict.targets.push((target.queue_pair, entry.tag));
+                }
+            }
+            let copies = level.number < MULTICAST_LEVEL && level.number.is_multiple_of(2);
+            if entry.drop || !copies {
+                verdict.kernel = false;
+                return;
+            }
+        }
+    }
+}

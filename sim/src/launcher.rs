@@ -1,0 +1,56 @@
+//! Finds the launcher, building it if need be.
+
+use std::env;
+use std::path::{Path, PathBuf};
+use std::process::Command;
+use std::sync::OnceLock;
+
+pub(crate) const VARIABLE: &str = "RINGPORT_SIM";
+
+/// The path of the `ringport-sim` program.
+///
+/// That is `$RINGPORT_SIM` if it is set. Otherwise cargo builds the launcher and the model under
+/// `sim` in the tests' target folder. They are always optimised and free of the tests' compiler
+/// flags, since the model is also preloaded into programs that have no sanitizer.
+///
+/// # Panics
+/// If they cannot be built.
+pub fn launcher() -> &'static Path {
+    static PATH: OnceLock<PathBuf> = OnceLock::new();
+    PATH.get_or_init(|| env::var_os(VARIABLE).map_or_else(build, PathBuf::from))
+}
+
+fn build() -> PathBuf {
+    let test = env::current_exe().expect("the test's own path");
+    // A test lies in PROFILE/deps under the target folder, or under a folder for its target in that.
+    let target = test.ancestors().nth(3).unwrap_or(&env::temp_dir()).join("sim");
+    let program = target.join("release/ringport-sim");
+    let mut cargo = Command::new(env::var_os("CARGO").unwrap_or_else(|| env!("CARGO").into()));
+    cargo
+        .args([
+            "build",
+            "--release",
+            "-p",
+            "ringport-sim",
+            "-p",
+            "ringport-sim-model",
+            "--target-dir",
+        ])
+        .arg(&target);
+    cargo.current_dir(env!("CARGO_MANIFEST_DIR")).env("CARGO_ENCODED_RUSTFLAGS", "");
+    for variable in
+        ["CARGO_BUILD_TARGET", "CARGO_BUILD_BUILD_DIR", "RUSTC_WORKSPACE_WRAPPER", "LD_PRELOAD"]
+    {
+        cargo.env_remove(variable);
+    }
+    match cargo.output() {
+        Ok(output) if output.status.success() => program,
+        Ok(output) => panic!(
+            "cannot build the model (or set {VARIABLE} to a ringport-sim):\n{}",
+            String::from_utf8_lossy(&output.stderr)
+        ),
+        Err(error) => {
+            panic!("cannot run cargo to build the model: {error}; set {VARIABLE} to a ringport-sim")
+        }
+    }
+}
