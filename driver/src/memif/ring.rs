@@ -12,7 +12,7 @@ use std::sync::Arc;
 use std::sync::atomic::{AtomicU16, AtomicU32, AtomicU64, Ordering::*, fence};
 
 use super::Role;
-use super::region::Region;
+use super::region::{Region, prefetch};
 
 const COOKIE: u32 = 0x3e3_1f20;
 const NO_INTERRUPTS: u16 = 1;
@@ -74,6 +74,15 @@ impl<'a> Slots<'a> {
         let [first, second] = self.at(position).each_ref().map(|half| half.load(Relaxed));
         let (region, len) = ((first >> 16) as u16, (first >> 32) as u32);
         Descriptor { more: first & MORE != 0, region, len, offset: second as u32 }
+    }
+
+    /// Starts fetching `count` descriptors.
+    #[inline(always)]
+    pub fn prefetch(self, position: u16, count: usize, to_write: bool) {
+        const IN_A_LINE: usize = 4;
+        for at in (0..count).step_by(IN_A_LINE) {
+            prefetch(self.at(position.wrapping_add(at as u16)), to_write);
+        }
     }
 
     /// Writes all but the offset, which on a ring to the client is the client's.

@@ -10,7 +10,7 @@ use ringport_pool::raw::{self, Frame};
 
 use super::LONGEST_FRAME;
 use super::connection::{Buffers, Channel, Connection, Memory};
-use super::region::copy;
+use super::region::{copy, prefetch};
 use super::ring::{Descriptor, Ring};
 use super::tether::Tether;
 use super::waker::Waker;
@@ -142,7 +142,14 @@ impl Lane {
         }
         let spare = raw::spare(burst);
         let wanted = spare.len().min(most.into());
+        // A client will write these descriptors again, to offer their buffers anew.
+        slots.prefetch(next, wanted, matches!(self.supply, Supply::Ours(_)));
         let taken = raw::take(pool, &mut spare[..wanted]);
+        for at in 0..taken as u16 {
+            if let Some(from) = slots.read(next.wrapping_add(at)).locate(regions, 0) {
+                prefetch(from, false);
+            }
+        }
         let (mut count, mut bytes) = (0, 0);
         for buffer in &spare[..taken] {
             let Some((from, len)) = locate(slots.read(next)) else { break };

@@ -7,7 +7,7 @@ use ringport_pool::raw;
 
 use super::LONGEST_FRAME;
 use super::connection::{Buffers, Channel, Connection, Memory};
-use super::region::copy;
+use super::region::{copy, prefetch};
 use super::ring::{Descriptor, Ring, Slots};
 use super::tether::Tether;
 use super::zero_copy::Lent;
@@ -122,7 +122,17 @@ impl Lane {
     ) -> usize {
         let (slots, regions) = (self.ring.slots(), self.ring.regions());
         let (mut position, mut bytes) = (self.next, 0);
-        for packet in &packets[..packets.len().min(self.room.into())] {
+        let packets = &packets[..packets.len().min(self.room.into())];
+        slots.prefetch(position, packets.len(), true);
+        for (at, packet) in packets.iter().enumerate() {
+            let len = raw::record(packet).frame.len.into();
+            if let Some(to) =
+                target.buffer(slots, position.wrapping_add(at as u16), len).locate(regions, 0)
+            {
+                prefetch(to, true);
+            }
+        }
+        for packet in packets {
             let record = raw::record(packet);
             let len = u32::from(record.frame.len);
             let buffer = target.buffer(slots, position, len);
