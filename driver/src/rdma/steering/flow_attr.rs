@@ -9,11 +9,28 @@ use super::entry::{Action, COPY_LEVEL, Entry};
 use super::layout::Dialect;
 use super::objects::FlowCounter;
 use crate::rdma::sys as c;
-use crate::rule::pattern::{Bits, Field, IPV4, Pattern, TCP};
+use crate::rule::pattern::{Field, IPV4, Pattern, TCP};
 
 /// Where the attribute starts in an aligned buffer, so that a counter spec's pointer is aligned.
 const START: usize = 4;
-const SPEC_HEADER: usize = 8;
+const ACTION_HEADER: usize = offset_of!(c::ibv_flow_spec_action_tag, tag_id);
+
+/// A spec's size, and where its filters lie, which depends on their alignment.
+struct Shape {
+    size: usize,
+    value: usize,
+    mask: usize,
+}
+
+macro_rules! shape {
+    ($spec:ident) => {
+        Shape {
+            size: size_of::<c::$spec>(),
+            value: offset_of!(c::$spec, val),
+            mask: offset_of!(c::$spec, mask),
+        }
+    };
+}
 
 #[repr(C, align(8))]
 pub(super) struct FlowAttr {
@@ -45,13 +62,13 @@ impl FlowAttr {
         let multicast = entry.pattern.and(&Pattern::multicast()) == Some(entry.pattern);
         match entry.action {
             Action::Drop => {
-                attr.push(c::IBV_FLOW_SPEC_ACTION_DROP, &[]);
+                attr.push_action(c::IBV_FLOW_SPEC_ACTION_DROP, &[]);
                 if let Some(address) = attr.counter.as_deref().map(FlowCounter::address) {
-                    attr.push(c::IBV_FLOW_SPEC_ACTION_COUNT, &address.to_ne_bytes());
+                    attr.push_action(c::IBV_FLOW_SPEC_ACTION_COUNT, &address.to_ne_bytes());
                 }
             }
             Action::Deliver { mark, .. } if mark.is_some() || multicast && !copies => {
-                attr.push(c::IBV_FLOW_SPEC_ACTION_TAG, &mark.unwrap_or(0).to_ne_bytes());
+                attr.push_action(c::IBV_FLOW_SPEC_ACTION_TAG, &mark.unwrap_or(0).to_ne_bytes());
             }
             Action::Deliver { .. } => {}
         }
@@ -68,34 +85,38 @@ impl FlowAttr {
         self.bytes[START + offset..][..value.len()].copy_from_slice(value);
     }
 
-    fn push(&mut self, kind: c::ibv_flow_spec_type, body: &[u8]) {
-        let (at, size) = (self.end - START, SPEC_HEADER + body.len());
+    /// Adds a spec with nothing but its type and size, and returns where it starts.
+    fn push(&mut self, kind: c::ibv_flow_spec_type, size: usize) -> usize {
+        let at = self.end - START;
         self.set(at, &kind.to_ne_bytes());
         self.set(at + offset_of!(c::ibv_flow_spec_eth, size), &(size as u16).to_ne_bytes());
-        self.set(at + SPEC_HEADER, body);
         self.bytes[START + offset_of!(c::ibv_flow_attr, num_of_specs)] += 1;
         self.end += size;
+        at
     }
 
-    /// Adds a spec whose filter is `size` bytes: `fields` in network order, then zeros.
+    fn push_action(&mut self, kind: c::ibv_flow_spec_type, argument: &[u8]) {
+        let at = self.push(kind, ACTION_HEADER + argument.len());
+        self.set(at + ACTION_HEADER, argument);
+    }
+
+    /// Adds a spec whose filter begins with `fields`, each of so many bytes in network order.
     fn push_filter(
         &mut self,
         kind: u32,
-        size: usize,
+        shape: Shape,
         pattern: &Pattern,
         fields: &[(Field, usize)],
     ) {
-        let filter = |bits: &Bits| {
-            let mut bytes = Vec::with_capacity(size);
+        let spec = self.push(kind, shape.size);
+        for (mut at, bits) in [(shape.value, &pattern.value), (shape.mask, &pattern.mask)] {
             for &(field, length) in fields {
                 // A narrow field is padded on the left; an IPv4 address is the top of a wide one.
                 let spare = field.width.saturating_sub(8 * length as u32);
-                bytes.extend(&(field.of(bits) >> spare).to_be_bytes()[16 - length..]);
+                self.set(spec + at, &(field.of(bits) >> spare).to_be_bytes()[16 - length..]);
+                at += length;
             }
-            bytes.resize(size, 0);
-            bytes
-        };
-        self.push(kind, &[filter(&pattern.value), filter(&pattern.mask)].concat());
+        }
     }
 
     fn push_matches(&mut self, pattern: &Pattern) {
@@ -103,7 +124,7 @@ impl FlowAttr {
             |fields: &[(Field, usize)]| fields.iter().any(|(f, _)| f.of(&pattern.mask) != 0);
         let link =
             [(Field::DST_MAC, 6), (Field::SRC_MAC, 6), (Field::ETHERTYPE, 2), (Field::TAG, 2)];
-        self.push_filter(c::IBV_FLOW_SPEC_ETH, size_of::<c::ibv_flow_eth_filter>(), pattern, &link);
+        self.push_filter(c::IBV_FLOW_SPEC_ETH, shape!(ibv_flow_spec_eth), pattern, &link);
 
         let ip = |length| {
             [
@@ -114,25 +135,24 @@ impl FlowAttr {
             ]
         };
         if tests(&ip(4)) && Field::ETHERTYPE.of(&pattern.value) == IPV4.into() {
-            let size = size_of::<c::ibv_flow_ipv4_ext_filter>();
-            self.push_filter(c::IBV_FLOW_SPEC_IPV4_EXT, size, pattern, &ip(4));
+            let shape = shape!(ibv_flow_spec_ipv4_ext);
+            self.push_filter(c::IBV_FLOW_SPEC_IPV4_EXT, shape, pattern, &ip(4));
         } else if tests(&ip(16)) {
             let [source, destination, protocol, tos] = ip(16);
             let fields = [source, destination, (Field::FLOW_LABEL, 4), protocol, tos];
-            let size = size_of::<c::ibv_flow_ipv6_filter>();
-            self.push_filter(c::IBV_FLOW_SPEC_IPV6, size, pattern, &fields);
+            self.push_filter(c::IBV_FLOW_SPEC_IPV6, shape!(ibv_flow_spec_ipv6), pattern, &fields);
         }
 
         let ports = [(Field::DST_PORT, 2), (Field::SRC_PORT, 2)];
         if tests(&ports) {
             let is_tcp = Field::PROTOCOL.of(&pattern.value) == TCP.into();
             let kind = if is_tcp { c::IBV_FLOW_SPEC_TCP } else { c::IBV_FLOW_SPEC_UDP };
-            self.push_filter(kind, size_of::<c::ibv_flow_tcp_udp_filter>(), pattern, &ports);
+            self.push_filter(kind, shape!(ibv_flow_spec_tcp_udp), pattern, &ports);
         }
         let tunnel = [(Field::VXLAN_ID, 4)];
         if tests(&tunnel) {
-            let size = size_of::<c::ibv_flow_tunnel_filter>();
-            self.push_filter(c::IBV_FLOW_SPEC_VXLAN_TUNNEL, size, pattern, &tunnel);
+            let shape = shape!(ibv_flow_spec_tunnel);
+            self.push_filter(c::IBV_FLOW_SPEC_VXLAN_TUNNEL, shape, pattern, &tunnel);
         }
     }
 }
