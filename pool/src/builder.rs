@@ -2,6 +2,7 @@
 
 use std::ops::RangeInclusive;
 
+use crate::region::{Memory, Region};
 use crate::{Pool, PoolError, PoolErrorKind};
 
 const BUFFERS: RangeInclusive<usize> = 1..=1 << 24;
@@ -87,12 +88,17 @@ impl PoolBuilder {
 
     /// Maps the memory and faults all of it in.
     pub fn build(self) -> Result<Pool, PoolError> {
+        self.check()?;
+        let region = Region::new(self.buffers * self.stride(), self.huge_pages, self.numa_node)?;
+        Pool::create(&self, Memory::Own(region))
+    }
+
+    pub(crate) fn check(&self) -> Result<(), PoolError> {
         check("the number of buffers", self.buffers, BUFFERS)?;
         check("the buffer size", self.buffer_size, BUFFER_SIZE)?;
         check("the headroom", self.headroom, HEADROOM)?;
         check("the thread cache size", self.cache_size, CACHE_SIZE)?;
-        check("the NUMA node", self.numa_node.unwrap_or(0) as usize, NUMA_NODE)?;
-        Pool::create(&self)
+        check("the NUMA node", self.numa_node.unwrap_or(0) as usize, NUMA_NODE)
     }
 
     /// The distance between buffers. An odd number of lines spreads packet headers over all the

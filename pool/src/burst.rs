@@ -5,18 +5,19 @@ use std::{fmt, iter, slice};
 
 use crate::Packet;
 use crate::record::Buffer;
+use crate::slots::Slots;
 
 /// A batch of packets, in order. It derefs to a slice and never allocates after it is made.
 pub struct Burst {
     /// The first `len` are owned packets; the rest mean nothing.
-    pub(crate) slots: Box<[Buffer]>,
+    pub(crate) slots: Slots,
     pub(crate) len: usize,
 }
 
 impl Burst {
     /// An empty burst with room for `capacity` packets.
     pub fn with_capacity(capacity: usize) -> Self {
-        Self { slots: vec![Buffer::DANGLING; capacity].into(), len: 0 }
+        Self { slots: Slots::new(capacity), len: 0 }
     }
 
     /// The most packets that it holds.

@@ -40,6 +40,10 @@ mod cache;
 mod error;
 #[allow(unsafe_code)]
 mod free_list;
+#[allow(unsafe_code)]
+mod host;
+#[allow(unsafe_code)]
+mod host_memory;
 mod metadata;
 #[allow(unsafe_code)]
 mod packet;
@@ -52,11 +56,14 @@ pub mod raw;
 mod record;
 #[allow(unsafe_code)]
 mod region;
+#[allow(unsafe_code)]
+mod slots;
 
 pub use builder::{HugePages, PoolBuilder};
 pub use burst::Burst;
 pub use cache::ThreadCache;
 pub use error::{NoRoom, PoolError, PoolErrorKind};
+pub use host::HostSegment;
 pub use metadata::Checksum;
 pub use packet::Packet;
 pub use pool::{Pool, PoolInfo, PoolStats};

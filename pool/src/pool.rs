@@ -14,8 +14,9 @@ use memmap2::MmapRaw;
 
 use crate::cache::{Cache, Level};
 use crate::free_list::FreeList;
+use crate::host::WITH_HOST;
 use crate::record::{Buffer, Frame, Record};
-use crate::region::{self, Region};
+use crate::region::{self, Memory};
 use crate::{Burst, Packet, PoolBuilder, PoolError, PoolErrorKind, ThreadCache, raw};
 
 /// What a pool turned out to be.
@@ -38,6 +39,9 @@ pub struct PoolInfo {
     pub huge_pages: bool,
     /// The NUMA node that it was placed on, if one was asked for and granted.
     pub numa_node: Option<u32>,
+    /// Whether the memory is a host's, from [`PoolBuilder::build_on`]. Its pages and node are then
+    /// unknown, and given as ordinary and none.
+    pub host_memory: bool,
     /// Each preference that could not be met, with its remedy, for showing to the user.
     pub warnings: Vec<String>,
 }
@@ -52,6 +56,8 @@ pub struct PoolStats {
     pub cached: usize,
     /// Buffers in packets or rings.
     pub in_use: usize,
+    /// Buffers that the host has, in a pool on its memory.
+    pub with_host: usize,
     /// Allocations and frees that took a lock because their thread had no cache.
     pub uncached_calls: u64,
 }
@@ -93,7 +99,7 @@ pub(crate) struct Shared {
     pub blank: Frame,
     pub info: PoolInfo,
     pub stride: usize,
-    pub region: Region,
+    pub memory: Memory,
     pub records: MmapRaw,
     books: Mutex<Books>,
     _id: PoolId,
@@ -111,7 +117,7 @@ impl Shared {
     }
 
     fn all_home(&self) -> bool {
-        self.free.len() == self.info.buffers
+        self.free.len() + self.memory.with_host() == self.info.buffers
     }
 
     /// Fills as much of `out` as it can with free buffers, whose records are stale.
@@ -201,15 +207,16 @@ impl Pool {
         PoolBuilder::new(buffers)
     }
 
-    pub(crate) fn create(config: &PoolBuilder) -> Result<Self, PoolError> {
+    pub(crate) fn create(config: &PoolBuilder, memory: Memory) -> Result<Self, PoolError> {
         let id = PoolId::new()?;
-        let (count, stride) = (config.buffers, config.stride());
-        let mut region = Region::new(count * stride, config.huge_pages, config.numa_node)?;
-        let records = region::private_mapping(count * size_of::<Record>(), region.numa_node)?;
+        let (count, own, (base, bytes)) = (config.buffers, memory.own(), memory.extent());
+        let stride = own.map_or(0, |_| config.stride());
+        let numa_node = own.and_then(|region| region.numa_node);
+        let records = region::private_mapping(count * size_of::<Record>(), numa_node)?;
         let first_record = records.as_mut_ptr().cast::<Record>();
         // SAFETY: each index is inside the mapping, whose address is not null.
         let buffer = |index| Buffer(unsafe { NonNull::new_unchecked(first_record.add(index)) });
-        let buffers: Vec<Buffer> = (0..count).map(buffer).collect();
+        let mut buffers: Vec<Buffer> = (0..count).map(buffer).collect();
         let shared = Arc::new(Shared {
             free: FreeList::new(&buffers, (config.cache_size / 4).clamp(1, 256)),
             blank: Frame { offset: config.headroom as u16, pool_id: id.0, ..Frame::default() },
@@ -218,26 +225,29 @@ impl Pool {
                 buffer_size: config.buffer_size,
                 headroom: config.headroom,
                 cache_size: config.cache_size,
-                bytes: region.map.len(),
-                page_size: region.page_size,
-                huge_pages: region.huge,
-                numa_node: region.numa_node,
-                warnings: std::mem::take(&mut region.warnings),
+                bytes,
+                page_size: own.map_or_else(region::base_page_size, |region| region.page_size),
+                huge_pages: own.is_some_and(|region| region.huge),
+                numa_node,
+                host_memory: own.is_none(),
+                warnings: own.map(|region| region.warnings.clone()).unwrap_or_default(),
             },
             stride,
-            region,
+            memory,
             records,
             books: Mutex::default(),
             _id: id,
         });
         for (index, buffer) in buffers.iter().enumerate() {
+            let (start, pool_id) = match shared.memory.host() {
+                Some(host) => (host.starts[index].as_ptr(), WITH_HOST),
+                None => (base.wrapping_add(index * stride), shared.blank.pool_id),
+            };
             // SAFETY: the record and its buffer are inside their mappings, which no one else has.
             unsafe {
                 buffer.as_ptr().write(Record {
-                    start: NonNull::new_unchecked(
-                        shared.region.map.as_mut_ptr().add(index * stride),
-                    ),
-                    frame: shared.blank,
+                    start: NonNull::new_unchecked(start),
+                    frame: Frame { pool_id, ..shared.blank },
                     mark: 0,
                     segment_size: 0,
                     insert_vlan: 0,
@@ -248,6 +258,8 @@ impl Pool {
                 });
             }
         }
+        // The list has room for them all, but a host's buffers start as the host's.
+        shared.free.take_loose(&mut buffers[..shared.memory.with_host()]);
         Ok(Self { _handle: Arc::new(Handle(shared.clone())), shared })
     }
 
@@ -310,9 +322,16 @@ impl Pool {
     pub fn stats(&self) -> PoolStats {
         let books = lock(&self.shared.books);
         let cached: usize = books.caches.iter().map(|level| level.load(Relaxed)).sum();
-        let free = (self.shared.free.len() + cached).min(self.info().buffers);
-        let in_use = self.info().buffers - free;
-        PoolStats { free, cached, in_use, uncached_calls: books.uncached_calls }
+        let with_host = self.shared.memory.with_host().min(self.info().buffers);
+        let ours = self.info().buffers - with_host;
+        let free = (self.shared.free.len() + cached).min(ours);
+        PoolStats {
+            free,
+            cached,
+            in_use: ours - free,
+            with_host,
+            uncached_calls: books.uncached_calls,
+        }
     }
 }
 

@@ -7,15 +7,16 @@ use std::ptr::{self, NonNull};
 use crate::cache::Cache;
 use crate::pool::Shared;
 pub use crate::record::{Buffer, Frame, Record, request, status};
+use crate::slots::Slots;
 use crate::{Burst, Packet, Pool};
 
 /// How a pool's memory is laid out: buffer `i` starts at `base + i * stride`, and its record is
-/// `records[i]`.
+/// `records[i]`. In a host's memory the stride is 0, and only its record says where a buffer is.
 #[derive(Clone, Copy, Debug)]
 pub struct Layout {
-    /// The region's first byte, aligned to its pages.
+    /// The region's first byte, aligned to its pages unless it is a host's.
     pub base: *mut u8,
-    /// The region's size, in whole pages.
+    /// The region's size, in whole pages unless it is a host's.
     pub bytes: usize,
     /// A multiple of the size of a record.
     pub stride: usize,
@@ -44,7 +45,7 @@ impl Layout {
 pub fn layout(pool: &Pool) -> Layout {
     let shared = pool.shared();
     Layout {
-        base: shared.region.map.as_mut_ptr(),
+        base: shared.memory.extent().0,
         bytes: shared.info.bytes,
         stride: shared.stride,
         records: shared.records.as_mut_ptr().cast(),
@@ -53,12 +54,12 @@ pub fn layout(pool: &Pool) -> Layout {
     }
 }
 
-/// The memfd behind the region.
+/// The memfd behind the region, unless that is a host's.
 ///
 /// # Safety
 /// Whoever is given it can write to any packet, so the caller vouches for them.
-pub unsafe fn memfd(pool: &Pool) -> BorrowedFd<'_> {
-    pool.shared().region.file.as_fd()
+pub unsafe fn memfd(pool: &Pool) -> Option<BorrowedFd<'_>> {
+    pool.shared().memory.own().map(|region| region.file.as_fd())
 }
 
 /// Fills as much of `out` as it can with free buffers, which the caller then owns. Their records'
@@ -146,6 +147,16 @@ pub fn set_timestamp(packet: &mut Packet, nanoseconds: u64) {
 pub fn buffers(packets: &[Packet]) -> &[Buffer] {
     // SAFETY: a packet is a transparent buffer.
     unsafe { std::slice::from_raw_parts(packets.as_ptr().cast(), packets.len()) }
+}
+
+/// A burst on the caller's array, whose first `len` slots are packets.
+///
+/// # Safety
+/// There are that many. Nothing else uses the array meanwhile, and the burst is never dropped.
+#[inline(always)]
+pub unsafe fn lent_burst(array: NonNull<[Buffer]>, len: usize) -> ManuallyDrop<Burst> {
+    // SAFETY: the caller's promise.
+    ManuallyDrop::new(Burst { slots: unsafe { Slots::lent(array) }, len })
 }
 
 /// The unused slots of a burst.

@@ -4,15 +4,48 @@ use std::fs::{self, File};
 use std::io;
 use std::os::fd::{AsRawFd, FromRawFd};
 use std::path::Path;
+use std::sync::atomic::Ordering::Relaxed;
 
 use memmap2::{Advice, MmapOptions, MmapRaw};
 
+use crate::host_memory::HostMemory;
 use crate::{HugePages, PoolError, PoolErrorKind};
 
 const PAGE_2MIB: usize = 2 << 20;
 const PAGE_1GIB: usize = 1 << 30;
 
 /// The memory that devices read and write.
+pub(crate) enum Memory {
+    Own(Region),
+    Host(Box<HostMemory>),
+}
+
+impl Memory {
+    #[inline]
+    pub fn own(&self) -> Option<&Region> {
+        if let Self::Own(region) = self { Some(region) } else { None }
+    }
+
+    #[inline]
+    pub fn host(&self) -> Option<&HostMemory> {
+        if let Self::Host(host) = self { Some(host) } else { None }
+    }
+
+    /// Its first byte and its size.
+    pub fn extent(&self) -> (*mut u8, usize) {
+        match self {
+            Self::Own(region) => (region.map.as_mut_ptr(), region.map.len()),
+            Self::Host(host) => (host.region.as_ptr().cast(), host.region.len()),
+        }
+    }
+
+    /// How many of its buffers the host has.
+    pub fn with_host(&self) -> usize {
+        self.host().map_or(0, |host| host.with_host.load(Relaxed))
+    }
+}
+
+/// Memory that the pool mapped for itself.
 pub(crate) struct Region {
     pub map: MmapRaw,
     pub file: File,
@@ -88,7 +121,7 @@ pub(crate) fn private_mapping(bytes: usize, node: Option<u32>) -> Result<MmapRaw
     attempt().map_err(|error: io::Error| no_memory(bytes, &error))
 }
 
-fn base_page_size() -> usize {
+pub(crate) fn base_page_size() -> usize {
     // SAFETY: sysconf takes no pointers.
     unsafe { libc::sysconf(libc::_SC_PAGESIZE) as usize }
 }

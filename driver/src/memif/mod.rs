@@ -33,7 +33,7 @@ use self::endpoint::Endpoint;
 use self::message::{SECRET_LEN, Secret};
 use self::socket::Address;
 use self::tether::Tether;
-use crate::backend::{Backend, Opened, check_pool};
+use crate::backend::{Backend, Opened, check_pool, refuse_host_memory};
 use crate::config::Config;
 use crate::plain::SHORTEST_FRAME;
 use crate::spec::Keys;
@@ -141,6 +141,7 @@ impl Backend for Settings {
         info.features = config.negotiate(info.available)?;
         info.mtu = LONGEST_FRAME - SHORTEST_FRAME;
         if self.zero_copy {
+            refuse_host_memory(pool, "memif with zero-copy=on", "leave that key out")?;
             check_pool(pool, self.rx_queues * self.rx_ring)?;
             if pool.info().bytes > LARGEST_REGION {
                 let reason = "zero-copy cannot share a pool of more than 4 GiB";

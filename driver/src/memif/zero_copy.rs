@@ -33,7 +33,7 @@ impl PortBuilder {
 
 pub fn pool_file(settings: &Settings, pool: &Pool) -> Option<io::Result<OwnedFd>> {
     // SAFETY: `zero_copy` is accepted only after `trust_peer`, whose caller vouches for the peer.
-    settings.zero_copy.then(|| unsafe { raw::memfd(pool) }.try_clone_to_owned())
+    settings.zero_copy.then(|| Some(unsafe { raw::memfd(pool) }?.try_clone_to_owned()))?
 }
 
 #[inline(always)]

@@ -16,7 +16,7 @@ use std::sync::Arc;
 
 use self::device::{Bound, Device};
 use self::umem::Umem;
-use crate::backend::{Backend, Control, Opened, check_pool};
+use crate::backend::{Backend, Control, Opened, check_pool, refuse_host_memory};
 use crate::config::{Config, MAX_QUEUES};
 use crate::netdev::sys::During;
 use crate::netdev::{self, Attachment, Capture, Interface, KernelDrops, Netlink, Selection, Tap};
@@ -181,6 +181,7 @@ impl Backend for Xdp {
     }
 
     fn open(&self, config: &Config, pool: &Pool) -> Result<Opened> {
+        refuse_host_memory(pool, "xdp", "use an rdma or packet port")?;
         let attachment = Arc::new(Attachment::new(config)?);
         let interface = &attachment.interface;
         let plan = self.plan(config, interface)?;

@@ -15,17 +15,18 @@ pub(super) struct Posting {
     pub first_record: u64,
     /// Bytes of buffer for each byte of record.
     pub scale: u64,
-    /// Where a frame begins in the first buffer.
+    /// Where a frame begins in the first buffer; with no stride, its offset in any buffer.
     pub first_frame: u64,
 }
 
 impl Posting {
     pub fn new(layout: &Layout, segment: u32, lkey: u32) -> Self {
+        let first_buffer = if layout.stride == 0 { 0 } else { layout.base as u64 };
         Self {
             front: [segment.to_be(), lkey.to_be()],
             first_record: layout.records as u64,
             scale: (layout.stride / size_of::<Record>()) as u64,
-            first_frame: layout.base as u64 + u64::from(layout.blank.offset),
+            first_frame: first_buffer + u64::from(layout.blank.offset),
         }
     }
 }

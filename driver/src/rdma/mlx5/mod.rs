@@ -12,6 +12,7 @@ mod kernel;
 #[cfg(target_arch = "aarch64")]
 mod neon;
 mod rx;
+mod scattered;
 mod sq;
 mod tx;
 mod tx_mixed;
@@ -22,6 +23,7 @@ use avx2::Avx2 as Vector;
 use kernel::{Kernel, Scalar};
 #[cfg(target_arch = "aarch64")]
 use neon::Neon as Vector;
+use scattered::Scattered;
 
 use super::QueueSetup;
 use super::device::Context;
@@ -37,10 +39,11 @@ pub(crate) fn has_vector() -> bool {
 }
 
 pub(crate) fn open_rx(setup: &QueueSetup<'_>, index: usize) -> Result<Box<dyn Unsteered>> {
-    if setup.plan.vector && has_vector() {
-        rx::open::<Vector>(setup, index)
-    } else {
-        rx::open::<Scalar>(setup, index)
+    match (setup.plan.vector && has_vector(), setup.domain.pool.info().host_memory) {
+        (true, false) => rx::open::<Vector>(setup, index),
+        (false, false) => rx::open::<Scalar>(setup, index),
+        (true, true) => rx::open::<Scattered<Vector>>(setup, index),
+        (false, true) => rx::open::<Scattered<Scalar>>(setup, index),
     }
 }
 
