@@ -49,3 +49,4 @@ mod linux;
 mod memif;
 mod null;
 mod pcap;
+mod rdma;
