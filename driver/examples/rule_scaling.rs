@@ -25,12 +25,18 @@ fn rule(n: u32) -> Rule {
     Rule::new(filter).queue(n as usize % 4).mark(n + 1)
 }
 
+/// The mean time for `size` rules. Every size installs as many rules in all, so that a busy
+/// machine interrupts each as often.
 fn time(port: &Port, install: Install, size: u32) -> Result<Duration> {
-    let rules = (0..size).map(rule).collect();
-    let start = Instant::now();
-    install(port, rules)?;
-    let taken = start.elapsed();
-    port.set_rules([]).map(|()| taken)
+    let (repeats, mut taken) = (SIZES[1] / size, Duration::ZERO);
+    for _ in 0..repeats {
+        let rules = (0..size).map(rule).collect();
+        let start = Instant::now();
+        install(port, rules)?;
+        taken += start.elapsed();
+        port.set_rules([])?;
+    }
+    Ok(taken / repeats)
 }
 
 fn main() -> Result<ExitCode> {

@@ -16,8 +16,8 @@ use crate::rdma::objects::WorkQueue;
 use crate::rule::pattern::{Field, Pattern};
 use crate::{Error, MacAddr, Result, RssKey};
 
-/// A count of queues that is no power of two is repeated over a table of a size in this range.
-const SMALLEST_UNEVEN_TABLE: usize = 512;
+/// A count of queues that is no power of two is repeated over a table this large. The hashes of
+/// consecutive ports reach only part of a table, and with 512 entries that skews 6 queues by a fifth.
 const LARGEST_TABLE: usize = 2048;
 
 /// Objects that are shared for as long as something uses them.
@@ -188,7 +188,7 @@ fn table_size(queues: usize, limit: usize, dialect: Dialect) -> Result<usize> {
     } else if dialect == Dialect::Basic {
         refuse("use a power of two".into())
     } else {
-        Ok((64 * queues).next_power_of_two().max(SMALLEST_UNEVEN_TABLE).min(largest))
+        Ok(largest)
     }
 }
 

@@ -154,7 +154,7 @@ impl Planner {
                 let mut entry = Entry { level: COPY_LEVEL, pattern, action };
                 if !clause.copies {
                     entry.level = self.levels.level_for(&pattern, action);
-                    while blocked(&entry) {
+                    while entry.level < COPY_LEVEL && blocked(&entry) {
                         entry.level += 1;
                     }
                     self.check_level(entry.level)?;

@@ -6,7 +6,7 @@
 use std::collections::{BTreeSet, HashMap};
 
 use super::cut::halves;
-use super::entry::{Action, Entry};
+use super::entry::Entry;
 use crate::rule::pattern::Pattern;
 use crate::{Error, Result};
 
@@ -20,18 +20,20 @@ pub(super) trait Card {
     fn destroy(&mut self, flow: &mut Option<Self::Flow>) -> Result<()>;
 }
 
-/// A level and a pattern. The kernel merges two entries in one place, and both then deliver.
-pub(super) type Place = (u8, Pattern);
+/// An entry's level, by which places sort, and its slot.
+pub(super) type Place = (u8, usize);
 
 struct Slot<F> {
-    action: Action,
+    entry: Entry,
     users: usize,
     flow: Option<F>,
 }
 
 pub(super) struct Table<C: Card> {
-    // Before the card, so that flows are destroyed before what they refer to.
-    slots: HashMap<Place, Slot<C::Flow>>,
+    slots: Vec<Slot<C::Flow>>,
+    vacant: Vec<usize>,
+    /// The kernel merges two entries of one level and pattern, and both then deliver.
+    taken: HashMap<(u8, Pattern), usize>,
     /// Where the card may differ from what is wanted.
     unsettled: BTreeSet<Place>,
     pub card: C,
@@ -45,13 +47,15 @@ pub(super) struct Failure {
 
 impl<C: Card> Table<C> {
     pub fn new(card: C) -> Self {
-        Self { slots: HashMap::new(), unsettled: BTreeSet::new(), card }
+        let (taken, unsettled) = Default::default();
+        Self { slots: Vec::new(), vacant: Vec::new(), taken, unsettled, card }
     }
 
     /// The entry as one pattern or, if an old entry that acts differently is in its place, as two.
     fn patterns_for(&self, entry: &Entry) -> Option<Vec<Pattern>> {
         let is_open = |pattern: &Pattern| {
-            self.slots.get(&(entry.level, *pattern)).is_none_or(|slot| slot.action == entry.action)
+            let slot = self.taken.get(&(entry.level, *pattern));
+            slot.is_none_or(|&slot| self.slots[slot].entry.action == entry.action)
         };
         if is_open(&entry.pattern) {
             return Some(vec![entry.pattern]);
@@ -106,48 +110,57 @@ impl<C: Card> Table<C> {
                     let error = Error::config(reason, "remove the old rule first");
                     Failure { part: Some(part), error }
                 })?;
-                for place in patterns.into_iter().map(|pattern| (entry.level, pattern)) {
-                    let vacant = Slot { action: entry.action, users: 0, flow: None };
-                    self.slots.entry(place).or_insert(vacant).users += 1;
-                    self.unsettled.insert(place);
-                    added[part].push(place);
-                }
+                let places =
+                    patterns.into_iter().map(|pattern| self.place(Entry { pattern, ..*entry }));
+                added[part].extend(places);
             }
         }
         Ok(())
     }
 
-    fn recount<'a>(&mut self, places: impl Iterator<Item = &'a Place>, by: isize) {
-        for place in places {
-            if let Some(slot) = self.slots.get_mut(place) {
-                slot.users = slot.users.saturating_add_signed(by);
-                self.unsettled.insert(*place);
-            }
+    /// Adds a user to the entry's slot, which is made if need be.
+    fn place(&mut self, entry: Entry) -> Place {
+        let slot = *self.taken.entry((entry.level, entry.pattern)).or_insert_with(|| {
+            let slot = self.vacant.pop().unwrap_or_else(|| {
+                self.slots.push(Slot { entry, users: 0, flow: None });
+                self.slots.len() - 1
+            });
+            self.slots[slot].entry = entry;
+            slot
+        });
+        self.recount([&(entry.level, slot)], 1);
+        (entry.level, slot)
+    }
+
+    fn recount<'a>(&mut self, places: impl IntoIterator<Item = &'a Place>, by: isize) {
+        for &place in places {
+            let users = &mut self.slots[place.1].users;
+            *users = users.saturating_add_signed(by);
+            self.unsettled.insert(place);
         }
     }
 
     /// Makes the card hold just the entries that have users.
-    fn settle(&mut self) -> Result<(), (Box<Place>, Error)> {
-        for place @ &(level, pattern) in &self.unsettled {
-            if let Some(slot @ Slot { users: 1.., flow: None, .. }) = self.slots.get_mut(place) {
-                let entry = Entry { level, pattern, action: slot.action };
-                slot.flow =
-                    Some(self.card.create(&entry).map_err(|error| (Box::new(*place), error))?);
+    fn settle(&mut self) -> Result<(), (Place, Error)> {
+        for &place in &self.unsettled {
+            if let Slot { users: 1.., flow: flow @ None, entry } = &mut self.slots[place.1] {
+                *flow = Some(self.card.create(entry).map_err(|error| (place, error))?);
             }
         }
-        for place in self.unsettled.iter().rev() {
-            if let Some(Slot { users: 0, flow: flow @ Some(_), .. }) = self.slots.get_mut(place) {
-                self.card.destroy(flow).map_err(|error| (Box::new(*place), error))?;
+        for &place in self.unsettled.iter().rev() {
+            if let Slot { users: 0, flow: flow @ Some(_), .. } = &mut self.slots[place.1] {
+                self.card.destroy(flow).map_err(|error| (place, error))?;
             }
         }
         Ok(())
     }
 
-    /// Forgets the empty slots of a settled table.
+    /// Frees the unused slots of a settled table.
     fn tidy(&mut self) {
-        for place in std::mem::take(&mut self.unsettled) {
-            if self.slots.get(&place).is_some_and(|slot| slot.users == 0) {
-                self.slots.remove(&place);
+        for (level, slot) in std::mem::take(&mut self.unsettled).into_iter().rev() {
+            if self.slots[slot].users == 0 {
+                self.taken.remove(&(level, self.slots[slot].entry.pattern));
+                self.vacant.push(slot);
             }
         }
     }

@@ -294,6 +294,8 @@ fn copies_that_no_table_can_express_are_refused() {
         assert!(error.reason().contains(fault));
         open("", Dialect::Mlx5, Receive::None).change(rules([text])).unwrap();
     }
+    state.change(rules(["tcp dst port 22 => copy"])).unwrap();
+    assert_eq!(entries_in_card(&state).len(), 84);
     state.change(rules(["tcp port 22 => copy", "arp => copy queue 1"])).unwrap();
     let mut classed = open(CLASSES, Dialect::Mlx5, Receive::All);
     let error = classed.change(Change::SetReceive(Receive::Copy)).unwrap_err();
