@@ -4,7 +4,7 @@ TARGET := $(or $(CARGO_TARGET_DIR),target)
 RELEASE := $(TARGET)/release
 SCRIPTS = $(shell grep -rIlE '^.!/.*\b(ba)?sh$$' .ci ci)
 
-.PHONY: run release test test-workspace test-loom test-asan lint
+.PHONY: run release bench soak test test-workspace test-loom test-asan lint
 .NOTPARALLEL:
 
 # Forwards on the model of a ConnectX for a few seconds.
@@ -14,14 +14,24 @@ run: release
 
 release:
 	@ci/setup run
-	cargo build --locked --release --workspace
+	cargo build --locked --release -p ringport-cli -p ringport-sim -p ringport-sim-model
+
+# ARGS picks sections and rows: make bench ARGS='cost --only "cx5, burst 32" --profile'
+bench: release
+	@ci/setup bench
+	cargo build --locked --release -p ringport-bench
+	RINGPORT_SIM=$(abspath $(RELEASE))/ringport-sim $(RELEASE)/ringport-bench $(ARGS)
+
+# The test of random faults at full size. SEED=N takes another course through them.
+soak: release
+	CI=true RINGPORT_SIM=$(abspath $(RELEASE))/ringport-sim \
+		RINGPORT_SOAK_PACKETS=100000000 RINGPORT_SOAK_SEED=$(or $(SEED),1) \
+		cargo test --locked --release -p ringport-cli --test fwd soak -- --nocapture
 
 test: test-workspace test-loom test-asan
 
-# The tests of one crate run the programs and libraries of the others, so all are built first.
 test-workspace:
 	@ci/setup test
-	cargo build --locked --workspace --all-targets
 	cargo test --locked --workspace --no-fail-fast
 
 test-loom:
