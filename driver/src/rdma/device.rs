@@ -152,6 +152,10 @@ fn open_by_name(verbs: &Verbs, name: &str) -> Result<NonNull<sys::ibv_context>> 
         )
     };
     opened.ok_or_else(unlisted)?.map_err(|error| {
+        // The node exists, or the device would not be listed. When it is refused, the library
+        // tries /dev/char and reports that failure instead.
+        let refused = matches!(error.raw_os_error(), Some(libc::ENOENT | libc::ETIMEDOUT));
+        let error = if refused { io::Error::from_raw_os_error(libc::EACCES) } else { error };
         Error::os("open the device", &error)
             .with_remedy("make sure that this user may read and write /dev/infiniband/uverbs*")
     })
@@ -185,7 +189,7 @@ pub(crate) fn raw_access_error(operation: &'static str, cause: &io::Error) -> Er
             "this needs CAP_NET_RAW: run as root, or `sudo setcap cap_net_raw,cap_ipc_lock+ep PROGRAM`",
         ),
         Some(libc::EOPNOTSUPP) => Error::os(operation, cause)
-            .with_remedy("this device lacks raw-packet queues, which ConnectX cards have"),
+            .with_remedy("this device lacks raw-packet queues or RSS: use xdp: or packet: on its interface"),
         _ => pinning_error(operation, cause),
     }
 }

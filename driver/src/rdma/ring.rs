@@ -4,9 +4,9 @@ use ringport_pool::raw::{self, Buffer};
 
 use crate::Pool;
 
-/// Where every ring counter starts. Cards see 16 or 24 bits of it, which are zero; starting just
-/// below 2^32 makes a mistake in wrapping show within seconds instead of hours.
-pub(crate) const ORIGIN: u32 = 0u32.wrapping_sub(1 << 24);
+/// Where every ring counter starts. Cards see 16 bits of it, which are zero; starting just below
+/// 2^32 makes a mistake in wrapping show at once instead of after hours.
+pub(crate) const ORIGIN: u32 = 0u32.wrapping_sub(1 << 16);
 
 /// Free-running counters over a power-of-two array. The slots from `tail` up to `head` hold
 /// buffers that belong to the card. Dropping the ring leaks them, which is always safe.

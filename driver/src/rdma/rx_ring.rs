@@ -8,7 +8,7 @@ use std::sync::Arc;
 
 use ringport_pool::raw::{self, Buffer, Frame};
 
-use super::ring::Ring;
+use super::ring::{ORIGIN, Ring};
 use crate::counters::Counters;
 use crate::{DropReason, Fault, Pool};
 
@@ -36,6 +36,12 @@ impl Geometry {
     /// The most completions that the posted buffers can cause.
     pub fn completions(&self) -> u32 {
         if self.striding { self.buffers } else { self.descriptors() }
+    }
+
+    /// The number that the card knows a descriptor by, from the ring's counter for a buffer of it.
+    #[inline(always)]
+    pub fn descriptor(&self, counter: u32) -> u16 {
+        (counter.wrapping_sub(ORIGIN) >> self.group.trailing_zeros()) as u16
     }
 
     pub fn longest_frame(&self) -> usize {

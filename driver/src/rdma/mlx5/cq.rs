@@ -5,10 +5,11 @@ use super::cqe::{Cqe, INVALID};
 use super::{barrier, expose, unexpected};
 use crate::Result;
 use crate::rdma::objects::Cq;
-use crate::rdma::ring::ORIGIN;
 use crate::rdma::sys;
 
 const INDEX_BITS: u32 = 0xff_ffff;
+/// Zero to the card, and as near to wrapping as can be, so that a mistake there shows early.
+const ORIGIN: u32 = !INDEX_BITS;
 const ARM_REGISTER: usize = 0x20;
 
 pub(super) struct CompletionRing {

@@ -428,14 +428,11 @@ impl<K: Kernel, const IS_SIMPLE: bool> RxEngine for DirectRx<K, IS_SIMPLE> {
         if !(IS_SIMPLE && self.post_cached(ring)) || ring.ring.room() >= ring.batch {
             self.post_drawn(ring);
         }
-        let descriptors = if IS_SIMPLE {
-            ring.ring.head
-        } else {
-            ring.ring.head >> ring.geometry.group.trailing_zeros()
-        };
+        let head = ring.ring.head;
+        let descriptors = if IS_SIMPLE { head as u16 } else { ring.geometry.descriptor(head) };
         barrier::to_device();
         // SAFETY: the record lives as long as the WQ.
-        unsafe { self.record.write_volatile((descriptors & 0xffff).to_be()) };
+        unsafe { self.record.write_volatile(u32::from(descriptors).to_be()) };
         Ok(())
     }
 

@@ -178,7 +178,8 @@ impl RxEngine for VerbsRx {
         }
         self.each(|Completion { status, detail, mark, timestamp }| {
             if status != sys::IBV_WC_SUCCESS || !ring.can_hold(detail, group) {
-                halted = ring.failed(fault(status, detail, (ring.ring.tail / group) as u16));
+                halted =
+                    ring.failed(fault(status, detail, ring.geometry.descriptor(ring.ring.tail)));
                 return halted.is_none();
             }
             let marked = if mark == 0 { 0 } else { status::MARKED };
