@@ -1,0 +1,695 @@
+// SPDX-License-Identifier: MIT OR Apache-2.0
+//
+// libringport: poll-mode packet I/O. Build with `pkg-config --cflags --libs ringport`.
+// Generated from capi/src; do not edit.
+//
+// Results. A call that returns int gives 0 or a count on success. On failure it gives a negative
+// RINGPORT_E_ code, and ringport_last_error() has the cause and the remedy. Null pointers are
+// errors, except for an array of no items and for what a call closes.
+//
+// Growth. Later releases only add calls, constants, and fields at the ends of structs. A struct
+// that can grow starts with `size`, which the caller sets: write RINGPORT_INIT(type). For an array
+// of them the size is an argument. Zero is every field's default. An input with a field or flag
+// that the library does not know is refused; output fields that it does not know are zeroed.
+//
+// Threads. Pools and ports may be used from any threads at once. A queue or a packet is used by
+// one thread at a time. Nothing may be in use while it is being closed.
+//
+// Packets. A packet belongs to the caller from when a call returns it until a call takes it. An
+// array of packets holds no packet twice.
+
+#ifndef RINGPORT_H
+#define RINGPORT_H
+
+#include <stddef.h>
+#include <stdint.h>
+
+// A struct of that type with its size set and all else zero.
+#ifdef __cplusplus
+#define RINGPORT_INIT(type) ([] { type made_{}; made_.size = sizeof made_; return made_; }())
+#else
+#define RINGPORT_INIT(type) ((type){.size = sizeof(type)})
+#endif
+
+// The most items in any array that is passed.
+#define RINGPORT_MAX_COUNT 16777216
+
+// An argument is null, out of range or malformed. Nothing was changed.
+#define RINGPORT_E_ARGUMENT -1
+
+// A port spec, setting or rule is wrong. Nothing was changed.
+#define RINGPORT_E_CONFIG -2
+
+// There is no such device, file or library.
+#define RINGPORT_E_NOT_FOUND -3
+
+// The process lacks a privilege.
+#define RINGPORT_E_PERMISSION -4
+
+// The device, the kind of port or this release lacks what was asked for.
+#define RINGPORT_E_UNSUPPORTED -5
+
+// Memory, buffers, room in a packet or a table in the device ran out.
+#define RINGPORT_E_RESOURCES -6
+
+// A packet came from another pool.
+#define RINGPORT_E_FOREIGN_PACKET -7
+
+// The device is gone. Close the port and open it again.
+#define RINGPORT_E_REMOVED -8
+
+// Any other failure of the device or the system.
+#define RINGPORT_E_IO -9
+
+// A bug in the library. Close what the call was made on.
+#define RINGPORT_E_INTERNAL -10
+
+// The two sides of a port.
+#define RINGPORT_RX 0
+
+#define RINGPORT_TX 1
+
+// In place of a queue's index: all of that side, and the drops that happened before any queue.
+#define RINGPORT_ALL_QUEUES -1
+
+// Something that the user should be told. Treat a kind that you do not know as this one.
+#define RINGPORT_EVENT_WARNING 0
+
+// The link came up; `value` is its speed in bits a second, or 0.
+#define RINGPORT_EVENT_LINK_UP 1
+
+#define RINGPORT_EVENT_LINK_DOWN 2
+
+// The interface's MTU is now `value`.
+#define RINGPORT_EVENT_MTU 3
+
+// A queue failed, `value` times since its last event. It resets itself as it is polled.
+#define RINGPORT_EVENT_QUEUE_FAULT 4
+
+// The device is gone, and the queues now fail with RINGPORT_E_REMOVED.
+#define RINGPORT_EVENT_REMOVED 5
+
+// Offloads, which are off until preferred or required.
+#define RINGPORT_FEATURE_RX_HASH (1 << 0)
+
+#define RINGPORT_FEATURE_RX_CHECKSUM (1 << 1)
+
+#define RINGPORT_FEATURE_RX_VLAN_STRIP (1 << 2)
+
+#define RINGPORT_FEATURE_RX_TIMESTAMP (1 << 3)
+
+#define RINGPORT_FEATURE_RX_MARK (1 << 4)
+
+#define RINGPORT_FEATURE_TX_CHECKSUM (1 << 5)
+
+#define RINGPORT_FEATURE_TSO (1 << 6)
+
+#define RINGPORT_FEATURE_TX_VLAN_INSERT (1 << 7)
+
+// Abilities, which are in force wherever they apply, and can be required to make sure of that.
+#define RINGPORT_FEATURE_RSS (1 << 16)
+
+#define RINGPORT_FEATURE_RULES (1 << 17)
+
+#define RINGPORT_FEATURE_RATE_LIMIT (1 << 18)
+
+#define RINGPORT_FEATURE_SLEEP (1 << 19)
+
+#define RINGPORT_FEATURE_MODERATION (1 << 20)
+
+#define RINGPORT_FEATURE_COMPRESSION (1 << 21)
+
+#define RINGPORT_FEATURE_MULTI_PACKET_SEND (1 << 22)
+
+#define RINGPORT_FEATURE_STRIDING (1 << 23)
+
+// Which fields of a ringport_metadata are valid. Each needs its feature in force on the port.
+#define RINGPORT_HAS_HASH (1 << 0)
+
+#define RINGPORT_HAS_MARK (1 << 1)
+
+#define RINGPORT_HAS_TIMESTAMP (1 << 2)
+
+#define RINGPORT_HAS_STRIPPED_VLAN (1 << 3)
+
+// A port's verdict on a checksum.
+#define RINGPORT_CHECKSUM_UNKNOWN 0
+
+#define RINGPORT_CHECKSUM_GOOD 1
+
+#define RINGPORT_CHECKSUM_BAD 2
+
+// Fill in the IPv4 header checksum and the TCP or UDP checksum.
+#define RINGPORT_SEND_CHECKSUMS (1 << 0)
+
+// Cut a TCP frame into frames of `tso_size` payload bytes, with checksums.
+#define RINGPORT_SEND_TSO (1 << 1)
+
+// Insert the 802.1Q tag `vlan` after the MAC addresses.
+#define RINGPORT_SEND_VLAN (1 << 2)
+
+// Use huge pages if the host has enough, and otherwise warn.
+#define RINGPORT_HUGE_PAGES_PREFER 0
+
+// Fail without huge pages of either size.
+#define RINGPORT_HUGE_PAGES_REQUIRE 1
+
+#define RINGPORT_HUGE_PAGES_REQUIRE_2MIB 2
+
+#define RINGPORT_HUGE_PAGES_REQUIRE_1GIB 3
+
+#define RINGPORT_HUGE_PAGES_OFF 4
+
+// Take `headroom` as it is, even if that is 0.
+#define RINGPORT_POOL_EXACT_HEADROOM (1 << 0)
+
+// Take the memory from `numa_node`.
+#define RINGPORT_POOL_ON_NODE (1 << 1)
+
+// Lets a memif spec say zero-copy=on, after which the peer can write to any packet of the pool.
+#define RINGPORT_PORT_TRUST_PEER (1 << 0)
+
+// Frames to the port's MAC addresses, and a copy of broadcast and multicast.
+#define RINGPORT_RECEIVE_OWN 0
+
+// Everything. The kernel sees nothing more on this interface, logins included.
+#define RINGPORT_RECEIVE_ALL 1
+
+// A copy of everything; the kernel gets it too.
+#define RINGPORT_RECEIVE_COPY 2
+
+// Nothing but what flow rules select.
+#define RINGPORT_RECEIVE_NONE 3
+
+// The release that this header came with.
+#define RINGPORT_VERSION_MAJOR 0
+
+#define RINGPORT_VERSION_MINOR 1
+
+#define RINGPORT_VERSION_PATCH 0
+
+// One thread's cache of a pool's buffers.
+typedef struct ringport_cache ringport_cache;
+
+// One frame without its FCS, in one buffer or a chain of them.
+typedef struct ringport_packet ringport_packet;
+
+// A fixed number of equal buffers.
+typedef struct ringport_pool ringport_pool;
+
+// An open port, with its queues.
+typedef struct ringport_port ringport_port;
+
+// One receive queue.
+typedef struct ringport_rx_queue ringport_rx_queue;
+
+// One send queue.
+typedef struct ringport_tx_queue ringport_tx_queue;
+
+// What has passed, and what has not. Every counter only rises, and bytes never include the FCS.
+typedef struct ringport_counters {
+    size_t size;
+    // Packets received, or known to have been sent.
+    uint64_t packets;
+    uint64_t bytes;
+    // Packets dropped, which are not among `packets`.
+    uint64_t drops;
+    // Times that a receive queue wanted more buffers than the pool had.
+    uint64_t pool_empty;
+    // Times that a queue was reset after a fault.
+    uint64_t resets;
+} ringport_counters;
+
+// The drops for one reason.
+typedef struct ringport_drop_count {
+    // Its name, such as "rx_too_long", which is never freed. Later releases may add reasons.
+    const char *reason;
+    uint64_t packets;
+} ringport_drop_count;
+
+// The state of a port's link.
+typedef struct ringport_link {
+    size_t size;
+    // Whether frames can pass.
+    uint64_t up;
+    // 0 if it is down or has no speed.
+    uint64_t bits_per_second;
+} ringport_link;
+
+// Something that happened to a port.
+typedef struct ringport_event {
+    size_t size;
+    uint64_t value;
+    // A RINGPORT_EVENT_ value.
+    uint32_t kind;
+    // For a queue's fault: RINGPORT_RX or RINGPORT_TX, the queue's index, and the card's syndrome,
+    // which is 0 for a stall.
+    uint32_t side;
+    uint32_t queue;
+    uint32_t syndrome;
+    // The event in words. If they were too many, it ends in "...".
+    char text[512];
+} ringport_event;
+
+// A pool's settings.
+typedef struct ringport_pool_config {
+    size_t size;
+    // 1 to 16,777,216.
+    uint32_t buffers;
+    // Bytes of frame that a buffer holds after its headroom: 64 to 32,768, by default 2,048.
+    uint32_t buffer_size;
+    // Bytes kept free before each frame: up to 4,096, by default 128.
+    uint32_t headroom;
+    // The most buffers in one thread's cache; by default an eighth of the pool, up to 1,024.
+    uint32_t cache_size;
+    // A RINGPORT_HUGE_PAGES_ value.
+    uint32_t huge_pages;
+    uint32_t numa_node;
+    // RINGPORT_POOL_ flags.
+    uint64_t flags;
+} ringport_pool_config;
+
+// Memory that the host owns, such as a DPDK mempool's or VPP's.
+typedef struct ringport_host_memory {
+    size_t size;
+    // One range that covers every buffer and is mapped throughout. Cards are given all of it.
+    void *region;
+    size_t region_bytes;
+    // The first byte of each of the pool's buffers, in any order and at any spacing. Each has the
+    // pool's headroom and then its buffer size. The list is copied.
+    void *const *buffers;
+    // Called once, on any thread, when the pool has done with the memory; never if it fails to
+    // open. May be null.
+    void (*release)(void *context);
+    void *context;
+} ringport_host_memory;
+
+// A frame, or one piece of it, in a buffer of the host's. This struct never grows.
+typedef struct ringport_host_segment {
+    // The buffer's first byte, as listed when the pool was opened.
+    void *buffer;
+    // Where the bytes begin in it.
+    uint16_t offset;
+    uint16_t len;
+    // Not zero if the frame goes on in the next segment of the list.
+    uint32_t more;
+} ringport_host_segment;
+
+// All that is known of a packet but its bytes.
+typedef struct ringport_metadata {
+    // The time of arrival in nanoseconds, on the clock that the port's info names.
+    uint64_t timestamp;
+    // RINGPORT_HAS_ flags.
+    uint32_t flags;
+    // The length of the whole frame.
+    uint32_t len;
+    // The RSS hash of an IP frame.
+    uint32_t hash;
+    // The mark of the flow rule that the frame matched.
+    uint32_t mark;
+    // Free bytes before the frame, and after it in its last buffer.
+    uint16_t headroom;
+    uint16_t tailroom;
+    // The 802.1Q tag (priority, DEI and id) that the port took out of the frame.
+    uint16_t stripped_vlan;
+    // RINGPORT_CHECKSUM_ values.
+    uint8_t ip_checksum;
+    uint8_t l4_checksum;
+} ringport_metadata;
+
+// What to do when sending a packet. A port without the feature in force drops it and counts that.
+typedef struct ringport_send_request {
+    // RINGPORT_SEND_ flags.
+    uint32_t flags;
+    uint16_t tso_size;
+    uint16_t vlan;
+} ringport_send_request;
+
+// Bytes of a packet, to read or change until it is resized or given up. This struct never grows.
+typedef struct ringport_span {
+    uint8_t *data;
+    uint32_t len;
+    // How many bytes of the frame follow in later segments.
+    uint32_t rest;
+} ringport_span;
+
+// A change of length. New bytes hold whatever the buffer held. This struct never grows.
+typedef struct ringport_resize {
+    // Bytes to add before the frame, from the headroom; if negative, to remove from the start of
+    // its first segment.
+    int32_t front;
+    // Bytes to add after the frame, from its last buffer; if negative, to remove from its end.
+    int32_t back;
+} ringport_resize;
+
+// What a pool turned out to be.
+typedef struct ringport_pool_info {
+    size_t size;
+    uint32_t buffers;
+    uint32_t buffer_size;
+    uint32_t headroom;
+    uint32_t cache_size;
+    // The size of the region that devices are given.
+    uint64_t bytes;
+    // The size of its pages, or 0 on a host's memory.
+    uint64_t page_size;
+    // The node that it was placed on, or -1.
+    int32_t numa_node;
+    // Whether it mapped huge pages.
+    uint32_t huge_pages;
+    // Each preference that was not met, a line each. Good until the pool is closed.
+    const char *warnings;
+} ringport_pool_info;
+
+// Where a pool's buffers are. Exact while no other thread is allocating or freeing.
+typedef struct ringport_pool_stats {
+    size_t size;
+    // Free buffers, those in thread caches included.
+    uint64_t free;
+    uint64_t cached;
+    // Buffers in packets or rings.
+    uint64_t in_use;
+    // Buffers that the host has, in a pool on its memory.
+    uint64_t with_host;
+    // Allocations and frees that took a lock because their thread had no cache.
+    uint64_t uncached_calls;
+} ringport_pool_stats;
+
+// A program's defaults for a port. A key in the spec overrides the field of the same meaning, and
+// the spec has keys for the rest: classes, rules, addresses and the RSS key.
+typedef struct ringport_port_config {
+    size_t size;
+    // Queues of the default class, up to 256. If both are 0 the port chooses.
+    uint32_t rx_queues;
+    uint32_t tx_queues;
+    // Powers of two from 16 to 32,768, by default 1,024.
+    uint32_t rx_ring;
+    uint32_t tx_ring;
+    // RINGPORT_FEATURE_ flags to turn on where the port has them.
+    uint64_t prefer;
+    // RINGPORT_FEATURE_ flags without which the open fails.
+    uint64_t require;
+    // A RINGPORT_RECEIVE_ value.
+    uint32_t receive;
+    // RINGPORT_PORT_ flags.
+    uint32_t flags;
+} ringport_port_config;
+
+// What a port would need.
+typedef struct ringport_port_needs {
+    size_t size;
+    // The most buffers that its receive rings, and its send rings, hold together.
+    uint64_t rx_buffers;
+    uint64_t tx_buffers;
+    // Queues over all classes.
+    uint32_t rx_queues;
+    uint32_t tx_queues;
+    // The node for the pool and the workers, or -1.
+    int32_t numa_node;
+    // How many routable addresses the host has there. RINGPORT_RECEIVE_ALL would cut them off.
+    uint32_t host_addresses;
+} ringport_port_needs;
+
+// What is in force on a port. Its strings are never null, and good until the port is closed.
+typedef struct ringport_port_info {
+    size_t size;
+    // The kind of port, such as "rdma", and its data path, such as "direct".
+    const char *backend;
+    const char *mode;
+    // The kernel's interface for the same port, if any.
+    const char *interface;
+    // The clock of its timestamps, if those are in force.
+    const char *clock;
+    // Each automatic choice that fell short and each hazard seen, a line each. Show them.
+    const char *warnings;
+    // RINGPORT_FEATURE_ flags in force, and those that could have been required.
+    uint64_t features;
+    uint64_t available;
+    // Queues over all classes.
+    uint32_t rx_queues;
+    uint32_t tx_queues;
+    uint32_t rx_ring;
+    uint32_t tx_ring;
+    // The MTU when it opened.
+    uint32_t mtu;
+    // The device's node, or -1.
+    int32_t numa_node;
+    // Its own address when it opened, if `has_mac`.
+    uint8_t mac[6];
+    uint8_t has_mac;
+    // The number of traffic classes, the default one included.
+    uint8_t classes;
+} ringport_port_info;
+
+#ifdef __cplusplus
+extern "C" {
+#endif // __cplusplus
+
+// The cause and remedy of this thread's latest failure, good until its next. Never null.
+const char *ringport_last_error(void);
+
+// The system's error number behind this thread's latest failure, or 0 if there was none.
+int ringport_last_errno(void);
+
+// Reads the counters of one queue, or of RINGPORT_ALL_QUEUES, on the side RINGPORT_RX or
+// RINGPORT_TX. Any thread may, while the queues run.
+int ringport_port_get_counters(const struct ringport_port *port,
+                               uint32_t side,
+                               int32_t queue,
+                               struct ringport_counters *out);
+
+// Gives up to `room` of the reasons for which those queues have dropped packets, and returns how
+// many there are in all. `item_size` is sizeof(ringport_drop_count).
+int ringport_port_get_drops(const struct ringport_port *port,
+                            uint32_t side,
+                            int32_t queue,
+                            struct ringport_drop_count *out,
+                            size_t room,
+                            size_t item_size);
+
+// Reads the link's state.
+int ringport_port_get_link(const struct ringport_port *port, struct ringport_link *out);
+
+// Gives the next event and returns 1, or returns 0 if there is none. Never blocks.
+//
+// Call it a few times a second: a removed device is silent on the packet path, and this is how the
+// queues learn of it and of a new MTU. It makes system calls, so keep it off the workers.
+int ringport_port_poll_event(const struct ringport_port *port, struct ringport_event *out);
+
+// Opens a pool on the host's memory, with no use for `huge_pages` and `numa_node`.
+//
+// Each buffer is either the host's or the pool's, and all start as the host's: give the pool some
+// before opening a port. The host leaves a buffer's bytes alone while it is the pool's, except
+// through its packet. Ports of kind xdp, and memif with zero-copy=on, refuse such a pool.
+int ringport_pool_open_on(const struct ringport_pool_config *config,
+                          const struct ringport_host_memory *memory,
+                          struct ringport_pool **out);
+
+// Hands the host's empty buffers to the pool, for receiving and allocating. On failure all stay
+// the host's.
+int ringport_pool_give(const struct ringport_pool *pool, void *const *buffers, size_t count);
+
+// Hands up to `count` free buffers to the host, and returns how many. Those in other threads'
+// caches are out of reach.
+int ringport_pool_take_back(const struct ringport_pool *pool, void **buffers, size_t count);
+
+// Makes packets of frames in the host's buffers, and returns how many. Once sent or freed, the
+// buffers are free in the pool. On failure, as when `room` is too small, all stay the host's.
+int ringport_pool_import(const struct ringport_pool *pool,
+                         const struct ringport_host_segment *segments,
+                         size_t count,
+                         struct ringport_packet **packets,
+                         size_t room);
+
+// Hands packets from the front of the array to the host, as many as fit whole in `room` segments.
+// Returns how many packets, and sets `*written` to how many segments. Their metadata is lost, so
+// read it first. A packet from another pool, or one that could never fit, ends the list, and
+// fails once it is at the front.
+int ringport_pool_export(const struct ringport_pool *pool,
+                         struct ringport_packet **packets,
+                         size_t count,
+                         struct ringport_host_segment *segments,
+                         size_t room,
+                         size_t *written);
+
+// Describes each packet. `item_size` is sizeof(ringport_metadata).
+int ringport_packets_get_metadata(struct ringport_packet *const *packets,
+                                  size_t count,
+                                  struct ringport_metadata *out,
+                                  size_t item_size);
+
+// Replaces each packet's send request. `item_size` is sizeof(ringport_send_request).
+int ringport_packets_set_requests(struct ringport_packet *const *packets,
+                                  size_t count,
+                                  const struct ringport_send_request *requests,
+                                  size_t item_size);
+
+// Allocates up to `count` packets of `len` bytes, which is at most the buffer size, and returns
+// how many. They hold whatever their buffers held.
+int ringport_packets_alloc(const struct ringport_pool *pool,
+                           struct ringport_packet **packets,
+                           size_t count,
+                           size_t len);
+
+// Frees packets, of any pools and on any thread.
+int ringport_packets_free(struct ringport_packet **packets, size_t count);
+
+// Gives each packet's first segment, which is the whole frame if its `rest` is 0.
+int ringport_packets_get_data(struct ringport_packet *const *packets,
+                              size_t count,
+                              struct ringport_span *out);
+
+// Changes each packet's length, and returns how many it changed. One that lacks the room is left
+// as it was and ends the list, and fails once it is at the front.
+int ringport_packets_resize(struct ringport_packet *const *packets,
+                            size_t count,
+                            const struct ringport_resize *changes);
+
+// Gives up to `room` of one packet's segments, and returns how many it has in all.
+int ringport_packet_get_segments(struct ringport_packet *packet,
+                                 struct ringport_span *out,
+                                 size_t room);
+
+// Copies bytes to the end of a frame, chaining more buffers as needed. If the pool has too few,
+// the packet is left as it was.
+int ringport_packet_extend(struct ringport_packet *packet, const void *bytes, size_t len);
+
+// Takes `tail`, which is of the same pool, and joins its bytes to the end of `packet`'s with no
+// copy.
+int ringport_packet_chain(struct ringport_packet *packet, struct ringport_packet *tail);
+
+// Maps a pool's memory and faults all of it in. It is not inherited across fork.
+int ringport_pool_open(const struct ringport_pool_config *config, struct ringport_pool **out);
+
+// Gives up the handle. The memory goes once its ports and caches are closed and its packets freed.
+int ringport_pool_close(struct ringport_pool *pool);
+
+// Says what the pool turned out to be.
+int ringport_pool_get_info(const struct ringport_pool *pool, struct ringport_pool_info *out);
+
+// Says where the buffers are. Takes a lock, which threads with a cache never wait for.
+int ringport_pool_get_stats(const struct ringport_pool *pool, struct ringport_pool_stats *out);
+
+// Gives the calling thread a cache. Open one in each thread that handles packets: without it all
+// still works, but each allocation and free takes a lock.
+int ringport_cache_open(const struct ringport_pool *pool, struct ringport_cache **out);
+
+// Hands the cached buffers back. Only the thread that opened the cache can, so do it before that
+// thread ends.
+int ringport_cache_close(struct ringport_cache *cache);
+
+// Finds the device without changing anything, to learn what pool the port will need.
+// `buffer_size` is that of the pool to be, or 0 for the default. `config` may be null.
+int ringport_port_probe(const char *spec,
+                        const struct ringport_port_config *config,
+                        size_t buffer_size,
+                        struct ringport_port_needs *out);
+
+// Opens the port `KIND:TARGET[,key=value...]`, such as "rdma:mlx5_0,queues=2". `config` may be
+// null. Traffic flows once this returns; a failure leaves nothing behind.
+int ringport_port_open(const char *spec,
+                       const struct ringport_port_config *config,
+                       const struct ringport_pool *pool,
+                       struct ringport_port **out);
+
+// Closes the port and its queues. What is still on a send ring is abandoned, so drain them first.
+int ringport_port_close(struct ringport_port *port);
+
+// Says what is in force.
+int ringport_port_get_info(const struct ringport_port *port, struct ringport_port_info *out);
+
+// Gives a receive queue, good until the port is closed. Those of the default class come first,
+// then each class's in order.
+int ringport_port_get_rx_queue(const struct ringport_port *port,
+                               size_t index,
+                               struct ringport_rx_queue **out);
+
+// Gives a send queue, likewise.
+int ringport_port_get_tx_queue(const struct ringport_port *port,
+                               size_t index,
+                               struct ringport_tx_queue **out);
+
+// Receives up to `room` packets, and returns how many. Never blocks. A queue that has failed
+// resets itself here and returns 0 meanwhile; only a port that is beyond use gives an error.
+int ringport_rx_recv(struct ringport_rx_queue *queue,
+                     struct ringport_packet **packets,
+                     size_t room);
+
+// Takes as many packets as fit from the front of the array, and returns how many. The rest stay
+// the caller's, in their places; the places of those taken may be overwritten. Never blocks.
+//
+// A frame that cannot be sent is taken, dropped and counted. A packet from another pool ends the
+// burst, and fails once it is at the front. With no packets this does what ringport_tx_reclaim does.
+int ringport_tx_send(struct ringport_tx_queue *queue,
+                     struct ringport_packet **packets,
+                     size_t count);
+
+// Frees the buffers of packets that have left, and returns how many. Call it, or send, when idle
+// too: it brings the last buffers back and notices a stalled queue.
+int ringport_tx_reclaim(struct ringport_tx_queue *queue);
+
+// Waits until everything has left or the time is up, and returns how many buffers are still on the
+// ring. With a timeout of 0 it does not wait.
+int ringport_tx_drain(struct ringport_tx_queue *queue, uint64_t timeout_us);
+
+// Returns 1 if no packet will ever arrive again, as at the end of a file, and otherwise 0.
+int ringport_rx_is_finished(const struct ringport_rx_queue *queue);
+
+// Returns the descriptor that becomes readable after ringport_rx_arm, for poll or epoll. Never
+// read or close it.
+int ringport_rx_get_fd(const struct ringport_rx_queue *queue);
+
+// Clears the descriptor, and has the next packet make it readable. On 1 it is safe to sleep: no
+// wake-up can be lost. On 0 the queue has work, so receive instead. Arm before each sleep.
+int ringport_rx_arm(struct ringport_rx_queue *queue);
+
+// Delays each wake-up until `packets` have arrived or `delay_us`, up to 4,095, has passed since the
+// first. Zero for both turns that off.
+int ringport_rx_set_moderation(struct ringport_rx_queue *queue,
+                               uint16_t packets,
+                               uint32_t delay_us);
+
+// Writes the state of a queue's rings for a person to read, and returns its length, as snprintf
+// does. The format may change.
+int ringport_rx_dump(const struct ringport_rx_queue *queue, char *out, size_t room);
+
+// The same for a send queue.
+int ringport_tx_dump(const struct ringport_tx_queue *queue, char *out, size_t room);
+
+// Adds a flow rule after all the others, in the text that the `rule` key takes.
+//
+// This and the calls below take effect before they return, while the queues keep running, and lose
+// no frame. A change that fails leaves the old settings in force.
+int ringport_port_add_rule(const struct ringport_port *port, const char *rule);
+
+// Removes the rule that means the same as this one.
+int ringport_port_remove_rule(const struct ringport_port *port, const char *rule);
+
+// Replaces all the rules.
+int ringport_port_set_rules(const struct ringport_port *port,
+                            const char *const *rules,
+                            size_t count);
+
+// Writes the rules in force, a line each, and returns their length, as snprintf does.
+int ringport_port_get_rules(const struct ringport_port *port, char *out, size_t room);
+
+// Changes which traffic the port takes beside what its rules select, to a RINGPORT_RECEIVE_ value.
+int ringport_port_set_receive(const struct ringport_port *port, uint32_t receive);
+
+// Replaces the port's own address with these six bytes. The kernel's interface keeps its own.
+int ringport_port_set_mac(const struct ringport_port *port, const uint8_t *mac);
+
+// Adds a unicast address for RINGPORT_RECEIVE_OWN. A port takes up to 128.
+int ringport_port_add_mac(const struct ringport_port *port, const uint8_t *mac);
+
+// Removes an address other than the port's own.
+int ringport_port_remove_mac(const struct ringport_port *port, const uint8_t *mac);
+
+// The release of the library in use, as major * 1000000 + minor * 1000 + patch.
+uint32_t ringport_version(void);
+
+#ifdef __cplusplus
+}  // extern "C"
+#endif  // __cplusplus
+
+#endif  /* RINGPORT_H */

@@ -1,0 +1,19 @@
+//! libringport, the C interface. `include/ringport.h` is generated from these modules, and its
+//! opening comment gives the rules that every call's caller keeps.
+//!
+//! Items have their C names. Each function body runs in `boundary::call`, so no panic leaves it.
+#![allow(unsafe_code, non_camel_case_types, clippy::missing_safety_doc)]
+
+mod arguments;
+mod boundary;
+mod counters;
+mod events;
+mod features;
+mod host;
+mod metadata;
+mod packet;
+mod pool;
+mod port;
+mod queue;
+mod steering;
+mod version;

@@ -1,0 +1,264 @@
+//! Opening a port, and asking what it is.
+
+use std::cell::UnsafeCell;
+use std::ffi::{CString, c_char, c_int};
+
+use ringport::{Features, Pool, Port, PortBuilder, Queues};
+
+use crate::arguments::{
+    Items, check_flags, create, destroy, growing, object, present, text, too_new,
+};
+use crate::boundary::{Failure, Outcome, c_string, call};
+use crate::pool::{lines, node_number, ringport_pool};
+use crate::queue::{ringport_rx_queue, ringport_tx_queue};
+use crate::steering::receive_mode;
+
+/// Lets a memif spec say zero-copy=on, after which the peer can write to any packet of the pool.
+pub const RINGPORT_PORT_TRUST_PEER: u32 = 1 << 0;
+
+/// An open port, with its queues.
+pub struct ringport_port {
+    pub(crate) port: Port,
+    rx: Box<[UnsafeCell<ringport_rx_queue>]>,
+    tx: Box<[UnsafeCell<ringport_tx_queue>]>,
+    backend: CString,
+    mode: CString,
+    interface: CString,
+    clock: CString,
+    warnings: CString,
+}
+
+/// A program's defaults for a port. A key in the spec overrides the field of the same meaning, and
+/// the spec has keys for the rest: classes, rules, addresses and the RSS key.
+#[repr(C)]
+pub struct ringport_port_config {
+    pub size: usize,
+    /// Queues of the default class, up to 256. If both are 0 the port chooses.
+    pub rx_queues: u32,
+    pub tx_queues: u32,
+    /// Powers of two from 16 to 32,768, by default 1,024.
+    pub rx_ring: u32,
+    pub tx_ring: u32,
+    /// RINGPORT_FEATURE_ flags to turn on where the port has them.
+    pub prefer: u64,
+    /// RINGPORT_FEATURE_ flags without which the open fails.
+    pub require: u64,
+    /// A RINGPORT_RECEIVE_ value.
+    pub receive: u32,
+    /// RINGPORT_PORT_ flags.
+    pub flags: u32,
+}
+
+/// What a port would need.
+#[repr(C)]
+pub struct ringport_port_needs {
+    pub size: usize,
+    /// The most buffers that its receive rings, and its send rings, hold together.
+    pub rx_buffers: u64,
+    pub tx_buffers: u64,
+    /// Queues over all classes.
+    pub rx_queues: u32,
+    pub tx_queues: u32,
+    /// The node for the pool and the workers, or -1.
+    pub numa_node: i32,
+    /// How many routable addresses the host has there. RINGPORT_RECEIVE_ALL would cut them off.
+    pub host_addresses: u32,
+}
+
+/// What is in force on a port. Its strings are never null, and good until the port is closed.
+#[repr(C)]
+pub struct ringport_port_info {
+    pub size: usize,
+    /// The kind of port, such as "rdma", and its data path, such as "direct".
+    pub backend: *const c_char,
+    pub mode: *const c_char,
+    /// The kernel's interface for the same port, if any.
+    pub interface: *const c_char,
+    /// The clock of its timestamps, if those are in force.
+    pub clock: *const c_char,
+    /// Each automatic choice that fell short and each hazard seen, a line each. Show them.
+    pub warnings: *const c_char,
+    /// RINGPORT_FEATURE_ flags in force, and those that could have been required.
+    pub features: u64,
+    pub available: u64,
+    /// Queues over all classes.
+    pub rx_queues: u32,
+    pub tx_queues: u32,
+    pub rx_ring: u32,
+    pub tx_ring: u32,
+    /// The MTU when it opened.
+    pub mtu: u32,
+    /// The device's node, or -1.
+    pub numa_node: i32,
+    /// Its own address when it opened, if `has_mac`.
+    pub mac: [u8; 6],
+    pub has_mac: u8,
+    /// The number of traffic classes, the default one included.
+    pub classes: u8,
+}
+
+growing!(ringport_port_config = 48, ringport_port_needs = 40, ringport_port_info = 96);
+
+const DEFAULT_RING: usize = 1024;
+
+unsafe fn builder(
+    spec: *const c_char,
+    config: *const ringport_port_config,
+) -> Outcome<PortBuilder> {
+    // SAFETY: the caller's promise.
+    let mut builder = Port::builder(unsafe { text(spec, "spec") }?);
+    if config.is_null() {
+        return Ok(builder);
+    }
+    // SAFETY: the caller's promise.
+    let config = unsafe { Items::sized(config, "config")?.read(0) }?;
+    check_flags(config.flags.into(), RINGPORT_PORT_TRUST_PEER)?;
+    if config.flags & RINGPORT_PORT_TRUST_PEER != 0 {
+        // SAFETY: the flag's comment states the terms.
+        builder = unsafe { builder.trust_peer() };
+    }
+    if (config.rx_queues, config.tx_queues) != (0, 0) {
+        builder = builder.queues(config.rx_queues as usize, config.tx_queues as usize);
+    }
+    if (config.rx_ring, config.tx_ring) != (0, 0) {
+        let ring = |size: u32| if size == 0 { DEFAULT_RING } else { size as usize };
+        builder = builder.rings(ring(config.rx_ring), ring(config.tx_ring));
+    }
+    let required =
+        Features::from_bits(config.require).ok_or_else(|| too_new("a required feature"))?;
+    let preferred = Features::from_bits_truncate(config.prefer);
+    Ok(builder.require(required).prefer(preferred).receive(receive_mode(config.receive)?))
+}
+
+impl ringport_port {
+    fn new((port, queues): (Port, Queues)) -> Self {
+        let info = port.info();
+        Self {
+            rx: queues.rx.into_iter().map(|queue| ringport_rx_queue { queue }.into()).collect(),
+            tx: queues.tx.into_iter().map(|queue| ringport_tx_queue { queue }.into()).collect(),
+            backend: c_string(info.backend),
+            mode: c_string(info.mode),
+            interface: c_string(info.interface.as_deref().unwrap_or_default()),
+            clock: c_string(info.clock.unwrap_or_default()),
+            warnings: lines(&info.warnings),
+            port,
+        }
+    }
+}
+
+pub(crate) fn queue_at<T>(queues: &[T], index: usize) -> Outcome<&T> {
+    queues.get(index).ok_or_else(|| {
+        Failure::argument(&format!("there is no queue {index}: the port has {}", queues.len()))
+    })
+}
+
+/// Finds the device without changing anything, to learn what pool the port will need.
+/// `buffer_size` is that of the pool to be, or 0 for the default. `config` may be null.
+#[unsafe(no_mangle)]
+pub unsafe extern "C" fn ringport_port_probe(
+    spec: *const c_char,
+    config: *const ringport_port_config,
+    buffer_size: usize,
+    out: *mut ringport_port_needs,
+) -> c_int {
+    // SAFETY: the header's rules.
+    call(|| unsafe {
+        let out = Items::sized(out, "out")?;
+        let buffer_size = if buffer_size == 0 { Pool::DEFAULT_BUFFER_SIZE } else { buffer_size };
+        let probe = builder(spec, config)?.probe(buffer_size)?;
+        out.answer(ringport_port_needs {
+            size: 0,
+            rx_buffers: probe.rx_buffers as u64,
+            tx_buffers: probe.tx_buffers as u64,
+            rx_queues: probe.rx_queues as u32,
+            tx_queues: probe.tx_queues as u32,
+            numa_node: node_number(probe.numa_node),
+            host_addresses: probe.host_addresses.len() as u32,
+        })
+    })
+}
+
+/// Opens the port `KIND:TARGET[,key=value...]`, such as "rdma:mlx5_0,queues=2". `config` may be
+/// null. Traffic flows once this returns; a failure leaves nothing behind.
+#[unsafe(no_mangle)]
+pub unsafe extern "C" fn ringport_port_open(
+    spec: *const c_char,
+    config: *const ringport_port_config,
+    pool: *const ringport_pool,
+    out: *mut *mut ringport_port,
+) -> c_int {
+    // SAFETY: the header's rules.
+    call(|| unsafe {
+        create(out, || {
+            Ok(ringport_port::new(builder(spec, config)?.open(&object(pool, "pool")?.pool)?))
+        })
+    })
+}
+
+/// Closes the port and its queues. What is still on a send ring is abandoned, so drain them first.
+#[unsafe(no_mangle)]
+pub unsafe extern "C" fn ringport_port_close(port: *mut ringport_port) -> c_int {
+    // SAFETY: the header's rules.
+    call(|| unsafe { destroy(port) })
+}
+
+/// Says what is in force.
+#[unsafe(no_mangle)]
+pub unsafe extern "C" fn ringport_port_get_info(
+    port: *const ringport_port,
+    out: *mut ringport_port_info,
+) -> c_int {
+    // SAFETY: the header's rules.
+    call(|| unsafe {
+        let port = object(port, "port")?;
+        let info = port.port.info();
+        Items::sized(out, "out")?.answer(ringport_port_info {
+            size: 0,
+            backend: port.backend.as_ptr(),
+            mode: port.mode.as_ptr(),
+            interface: port.interface.as_ptr(),
+            clock: port.clock.as_ptr(),
+            warnings: port.warnings.as_ptr(),
+            features: info.features.bits(),
+            available: info.available.bits(),
+            rx_queues: info.rx_queues as u32,
+            tx_queues: info.tx_queues as u32,
+            rx_ring: info.rx_ring as u32,
+            tx_ring: info.tx_ring as u32,
+            mtu: info.mtu as u32,
+            numa_node: node_number(info.numa_node),
+            mac: info.mac.unwrap_or_default().0,
+            has_mac: info.mac.is_some().into(),
+            classes: info.classes.len() as u8,
+        })
+    })
+}
+
+/// Gives a receive queue, good until the port is closed. Those of the default class come first,
+/// then each class's in order.
+#[unsafe(no_mangle)]
+pub unsafe extern "C" fn ringport_port_get_rx_queue(
+    port: *const ringport_port,
+    index: usize,
+    out: *mut *mut ringport_rx_queue,
+) -> c_int {
+    // SAFETY: the header's rules.
+    call(|| unsafe {
+        present(out, "out")?.write(queue_at(&object(port, "port")?.rx, index)?.get());
+        Ok(0)
+    })
+}
+
+/// Gives a send queue, likewise.
+#[unsafe(no_mangle)]
+pub unsafe extern "C" fn ringport_port_get_tx_queue(
+    port: *const ringport_port,
+    index: usize,
+    out: *mut *mut ringport_tx_queue,
+) -> c_int {
+    // SAFETY: the header's rules.
+    call(|| unsafe {
+        present(out, "out")?.write(queue_at(&object(port, "port")?.tx, index)?.get());
+        Ok(0)
+    })
+}

@@ -1,0 +1,142 @@
+//! Changing what an open port receives.
+
+use std::ffi::{c_char, c_int};
+
+use ringport::{MacAddr, Port, Receive, Rule};
+
+use crate::arguments::{array, object, text, too_new, write_text};
+use crate::boundary::{Outcome, call};
+use crate::port::ringport_port;
+
+/// Frames to the port's MAC addresses, and a copy of broadcast and multicast.
+pub const RINGPORT_RECEIVE_OWN: u32 = 0;
+/// Everything. The kernel sees nothing more on this interface, logins included.
+pub const RINGPORT_RECEIVE_ALL: u32 = 1;
+/// A copy of everything; the kernel gets it too.
+pub const RINGPORT_RECEIVE_COPY: u32 = 2;
+/// Nothing but what flow rules select.
+pub const RINGPORT_RECEIVE_NONE: u32 = 3;
+
+pub(crate) fn receive_mode(value: u32) -> Outcome<Receive> {
+    match value {
+        RINGPORT_RECEIVE_OWN => Ok(Receive::Own),
+        RINGPORT_RECEIVE_ALL => Ok(Receive::All),
+        RINGPORT_RECEIVE_COPY => Ok(Receive::Copy),
+        RINGPORT_RECEIVE_NONE => Ok(Receive::None),
+        _ => Err(too_new("a value of `receive`")),
+    }
+}
+
+/// Applies `change` to the port with a value, if that could be read.
+unsafe fn steer<T>(
+    port: *const ringport_port,
+    value: impl FnOnce() -> Outcome<T>,
+    change: impl FnOnce(&Port, T) -> ringport::Result<()>,
+) -> c_int {
+    call(|| {
+        // SAFETY: the caller's promise.
+        change(&unsafe { object(port, "port") }?.port, value()?)?;
+        Ok(0)
+    })
+}
+
+unsafe fn parsed(rule: *const c_char) -> Outcome<Rule> {
+    // SAFETY: the caller's promise.
+    Ok(unsafe { text(rule, "rule") }?.parse()?)
+}
+
+unsafe fn address(mac: *const u8) -> Outcome<MacAddr> {
+    // SAFETY: the caller has six bytes there.
+    Ok(MacAddr(*unsafe { object(mac.cast(), "mac") }?))
+}
+
+/// Adds a flow rule after all the others, in the text that the `rule` key takes.
+///
+/// This and the calls below take effect before they return, while the queues keep running, and lose
+/// no frame. A change that fails leaves the old settings in force.
+#[unsafe(no_mangle)]
+pub unsafe extern "C" fn ringport_port_add_rule(
+    port: *const ringport_port,
+    rule: *const c_char,
+) -> c_int {
+    // SAFETY: the header's rules.
+    unsafe { steer(port, || parsed(rule), Port::add_rule) }
+}
+
+/// Removes the rule that means the same as this one.
+#[unsafe(no_mangle)]
+pub unsafe extern "C" fn ringport_port_remove_rule(
+    port: *const ringport_port,
+    rule: *const c_char,
+) -> c_int {
+    // SAFETY: the header's rules.
+    unsafe { steer(port, || parsed(rule), |port, rule| port.remove_rule(&rule)) }
+}
+
+/// Replaces all the rules.
+#[unsafe(no_mangle)]
+pub unsafe extern "C" fn ringport_port_set_rules(
+    port: *const ringport_port,
+    rules: *const *const c_char,
+    count: usize,
+) -> c_int {
+    // SAFETY: the header's rules.
+    unsafe {
+        let all = || array(rules, count, "rules")?.as_ref().iter().map(|&r| parsed(r)).collect();
+        steer::<Vec<Rule>>(port, all, Port::set_rules)
+    }
+}
+
+/// Writes the rules in force, a line each, and returns their length, as snprintf does.
+#[unsafe(no_mangle)]
+pub unsafe extern "C" fn ringport_port_get_rules(
+    port: *const ringport_port,
+    out: *mut c_char,
+    room: usize,
+) -> c_int {
+    // SAFETY: the header's rules.
+    call(|| unsafe {
+        let rules = object(port, "port")?.port.rules();
+        write_text(&rules.iter().map(|rule| format!("{rule}\n")).collect::<String>(), out, room)
+    })
+}
+
+/// Changes which traffic the port takes beside what its rules select, to a RINGPORT_RECEIVE_ value.
+#[unsafe(no_mangle)]
+pub unsafe extern "C" fn ringport_port_set_receive(
+    port: *const ringport_port,
+    receive: u32,
+) -> c_int {
+    // SAFETY: the header's rules.
+    unsafe { steer(port, || receive_mode(receive), Port::set_receive) }
+}
+
+/// Replaces the port's own address with these six bytes. The kernel's interface keeps its own.
+#[unsafe(no_mangle)]
+pub unsafe extern "C" fn ringport_port_set_mac(
+    port: *const ringport_port,
+    mac: *const u8,
+) -> c_int {
+    // SAFETY: the header's rules.
+    unsafe { steer(port, || address(mac), Port::set_mac) }
+}
+
+/// Adds a unicast address for RINGPORT_RECEIVE_OWN. A port takes up to 128.
+#[unsafe(no_mangle)]
+pub unsafe extern "C" fn ringport_port_add_mac(
+    port: *const ringport_port,
+    mac: *const u8,
+) -> c_int {
+    // SAFETY: the header's rules.
+    unsafe { steer(port, || address(mac), Port::add_mac) }
+}
+
+/// Removes an address other than the port's own.
+#[unsafe(no_mangle)]
+pub unsafe extern "C" fn ringport_port_remove_mac(
+    port: *const ringport_port,
+    mac: *const u8,
+) -> c_int {
+    // SAFETY: the header's rules.
+    unsafe { steer(port, || address(mac), Port::remove_mac) }
+}

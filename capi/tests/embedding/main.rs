@@ -1,0 +1,3 @@
+//! The C interface and the examples, used as their users would.
+
+mod header;
