@@ -3,6 +3,7 @@
 mod commands;
 mod cores;
 mod failure;
+mod host;
 mod output;
 mod ports;
 mod report;

@@ -1,0 +1,445 @@
+//! One port sending to the other, opened for a single check.
+
+use std::collections::HashMap;
+use std::thread;
+use std::time::{Duration, Instant};
+
+use ringport::{
+    Burst, Checksum, MacAddr, Packet, Pool, Port, PortInfo, Queues, RdmaDevice, Receive,
+};
+
+use super::frames::{EXPERIMENTAL, Shape};
+use crate::failure::Failure;
+use crate::ports::{Found, PoolSettings};
+
+/// How long a frame may take before it counts as lost.
+pub const PATIENCE: Duration = Duration::from_secs(3);
+/// The most frames on their way. The receive ring holds more, so none may be lost.
+pub const WINDOW: usize = 128;
+/// On a striding ring one frame may take 16 of its places.
+const STRIDING_WINDOW: usize = 24;
+const RING: usize = 512;
+/// Lengths on both sides of what the vector loops and a multi-packet descriptor take at once.
+const BURSTS: [usize; 12] = [1, 2, 3, 4, 7, 8, 9, 31, 32, 33, 64, 61];
+/// Room for the longest segmentation request and a window of chains.
+const SPARE_BUFFERS: usize = 2048;
+const NAP: Duration = Duration::from_micros(50);
+const SETTLING_TIME: Duration = Duration::from_millis(2);
+
+/// Why a check did not pass.
+pub enum Stop {
+    Skipped(String),
+    Failed(String),
+}
+
+/// On success, what was seen.
+pub type Outcome<T = String> = Result<T, Stop>;
+
+pub fn fail<T>(reason: impl Into<String>) -> Outcome<T> {
+    Err(Stop::Failed(reason.into()))
+}
+
+impl From<ringport::Error> for Stop {
+    fn from(error: ringport::Error) -> Self {
+        Self::Failed(error.to_string())
+    }
+}
+
+impl From<Failure> for Stop {
+    fn from(failure: Failure) -> Self {
+        Self::Failed(failure.to_string())
+    }
+}
+
+/// One of the two ports, as the user gave it.
+pub struct End {
+    pub spec: String,
+    pub card: Option<RdmaDevice>,
+}
+
+impl End {
+    /// The spec without its keys.
+    pub fn name(&self) -> &str {
+        self.spec.split(',').next().unwrap_or_default()
+    }
+
+    fn find(&self, keys: &str, rx: usize, tx: usize, buffer_size: usize) -> Outcome<Found> {
+        let spec =
+            if keys.is_empty() { self.spec.clone() } else { format!("{},{keys}", self.spec) };
+        // A card opens sooner with fewer queues; other kinds may need one each way.
+        let (rx, tx) = if self.card.is_some() { (rx, tx) } else { (1, 1) };
+        let builder = Port::builder(spec).queues(rx, tx).rings(RING, RING).receive(Receive::All);
+        Ok(Found { probe: builder.probe(buffer_size).map_err(lacking)?, builder })
+    }
+
+    /// A virtual function hears, and may send from, only its interface's address.
+    fn address(&self, port: &Port) -> MacAddr {
+        let own = port.macs().first().copied();
+        let interface = self.card.as_ref().and_then(|card| card.mac);
+        let chosen = if port.receive() == Some(Receive::Own) { own } else { interface.or(own) };
+        chosen.unwrap_or(MacAddr([2, 0, 0, 0, 0, 1]))
+    }
+}
+
+/// A feature that the port does not claim is skipped. One that the kernel then refuses has failed.
+fn lacking(error: ringport::Error) -> Stop {
+    match (error.kind(), error.errno()) {
+        (ringport::ErrorKind::Unsupported, None) => Stop::Skipped(error.reason().into()),
+        _ => error.into(),
+    }
+}
+
+/// A frame to send, what to ask of the card, and the frames that must then arrive.
+#[derive(Default)]
+pub struct Case {
+    pub frame: Vec<u8>,
+    /// Cuts the frame into buffers of this many bytes.
+    pub piece: Option<usize>,
+    pub fill_checksums: bool,
+    pub tso_size: Option<u16>,
+    pub insert_vlan: Option<u16>,
+    pub arrives: Vec<Vec<u8>>,
+}
+
+impl Case {
+    pub fn unchanged(frame: Vec<u8>) -> Self {
+        Self { arrives: vec![frame.clone()], frame, ..Self::default() }
+    }
+
+    fn packet(&self, pool: &Pool) -> Option<Packet> {
+        let mut pieces = self.frame.chunks(self.piece.unwrap_or(usize::MAX));
+        let mut packet = pool.alloc_from(pieces.next()?)?;
+        for piece in pieces {
+            packet.chain(pool.alloc_from(piece)?).ok()?;
+        }
+        packet.set_fill_checksums(self.fill_checksums);
+        packet.set_tso_size(self.tso_size);
+        packet.set_insert_vlan(self.insert_vlan);
+        Some(packet)
+    }
+}
+
+#[derive(Clone)]
+pub struct Arrival {
+    pub frame: Vec<u8>,
+    pub queue: usize,
+    pub chained: bool,
+    pub hash: Option<u32>,
+    pub checksums: [Option<Checksum>; 2],
+    pub vlan: Option<u16>,
+    pub mark: Option<u32>,
+    pub timestamp: Option<u64>,
+}
+
+impl Arrival {
+    fn of(packet: &Packet, queue: usize) -> Self {
+        Self {
+            frame: packet.to_vec(),
+            queue,
+            chained: packet.is_chained(),
+            hash: packet.hash(),
+            checksums: [packet.ip_checksum(), packet.l4_checksum()],
+            vlan: packet.stripped_vlan(),
+            mark: packet.mark(),
+            timestamp: packet.timestamp(),
+        }
+    }
+}
+
+pub struct Side {
+    pub port: Port,
+    pub queues: Queues,
+    pub is_virtual_function: bool,
+}
+
+impl Side {
+    pub fn info(&self) -> &PortInfo {
+        self.port.info()
+    }
+
+    /// Appends the test's frames that have come, and leaves out the link's other traffic.
+    pub fn gather(&mut self, macs: [MacAddr; 2], arrivals: &mut Vec<Arrival>) -> Outcome<()> {
+        let mut burst = Burst::with_capacity(WINDOW);
+        for queue in &mut self.queues.rx {
+            queue.recv(&mut burst)?;
+            let ours = burst.drain().filter(|packet| is_ours(packet.data(), macs));
+            arrivals.extend(ours.map(|packet| Arrival::of(&packet, queue.index())));
+        }
+        Ok(())
+    }
+
+    fn describe(&self) -> String {
+        let stats = self.port.stats();
+        let mut text = format!("{}: {stats:?}", self.info().spec);
+        let rx = self.queues.rx.iter().map(|queue| ("rx", queue.index(), queue.dump()));
+        let tx = self.queues.tx.iter().map(|queue| ("tx", queue.index(), queue.dump()));
+        for (side, index, dump) in rx.chain(tx) {
+            text += &format!("\n{side} queue {index}:\n{}", dump.trim_end());
+        }
+        text
+    }
+}
+
+pub fn is_ours(frame: &[u8], macs: [MacAddr; 2]) -> bool {
+    let has = |at: usize, bytes: &[u8]| frame.get(at..at + bytes.len()) == Some(bytes);
+    has(6, &macs[1].0) && (has(0, &macs[0].0) || has(12, &EXPERIMENTAL.to_be_bytes()))
+}
+
+pub struct Rig {
+    pub sender: Side,
+    pub receiver: Side,
+    pub pool: Pool,
+    /// The destination and the source of the test's frames.
+    pub macs: [MacAddr; 2],
+    /// The longest untagged frame that both ports take.
+    pub longest: usize,
+    /// How long a timed run lasts.
+    pub duration: Duration,
+    /// Set by a check that provokes faults or drops.
+    pub allows_faults: bool,
+    /// The sending queue.
+    pub queue: usize,
+    serial: u32,
+}
+
+impl Rig {
+    /// `ends` and their extra `keys` are the sender's, then the receiver's.
+    pub fn open(
+        ends: [&End; 2],
+        keys: [&str; 2],
+        small_buffers: bool,
+        duration: Duration,
+    ) -> Outcome<Self> {
+        // The longest frame takes three or four small buffers.
+        let mtu = ends.iter().filter_map(|end| end.card.as_ref()?.mtu).max().unwrap_or(1500);
+        let small = (mtu / 3).next_power_of_two().max(256);
+        let buffer_size = if small_buffers { small } else { Pool::DEFAULT_BUFFER_SIZE };
+        let found =
+            [ends[0].find(keys[0], 0, 1, buffer_size)?, ends[1].find(keys[1], 1, 0, buffer_size)?];
+        let settings = PoolSettings { buffer_size: Some(buffer_size), ..PoolSettings::default() };
+        let pool = settings.build(&found, 2, SPARE_BUFFERS)?;
+        let open = |index: usize| {
+            let (port, queues) = found[index].builder.open(&pool).map_err(lacking)?;
+            let is_virtual_function = ends[index].card.as_ref().is_some_and(|c| c.virtual_function);
+            Ok::<_, Stop>(Side { port, queues, is_virtual_function })
+        };
+        let (receiver, sender) = (open(1)?, open(0)?);
+        let macs = [ends[1].address(&receiver.port), ends[0].address(&sender.port)];
+        let longest = sender.info().mtu.min(receiver.info().mtu) + 14;
+        let (allows_faults, queue, serial) = (false, 0, 0);
+        Ok(Self { sender, receiver, pool, macs, longest, duration, allows_faults, queue, serial })
+    }
+
+    pub fn await_link(&mut self) -> Outcome<()> {
+        let started = Instant::now();
+        loop {
+            self.gather(&mut Vec::new())?;
+            let states = [self.sender.port.link()?.up, self.receiver.port.link()?.up];
+            let Some(down) = states.iter().position(|up| !up) else { return Ok(()) };
+            if started.elapsed() > PATIENCE {
+                let info = [&self.sender, &self.receiver][down].info();
+                let name = info.interface.as_ref().unwrap_or(&info.spec);
+                return fail(format!("the link of {name} is down"));
+            }
+            thread::sleep(SETTLING_TIME);
+        }
+    }
+
+    /// A number that no other frame of this check has.
+    pub fn serial(&mut self) -> u32 {
+        self.serial += 1;
+        self.serial
+    }
+
+    pub fn frame(&mut self, shape: &Shape, len: usize) -> Vec<u8> {
+        shape.sized(self.macs, len.min(self.longest), self.serial())
+    }
+
+    /// Sends frames of these shapes and of mixed lengths, which must arrive unchanged.
+    pub fn pass(&mut self, shapes: &[Shape]) -> Outcome<Vec<Arrival>> {
+        let case = |(index, shape)| Case::unchanged(self.frame(shape, 60 + index * 13 % 200));
+        let cases: Vec<Case> = shapes.iter().enumerate().map(case).collect();
+        self.exchange(&cases)
+    }
+
+    pub fn gather(&mut self, arrivals: &mut Vec<Arrival>) -> Outcome<()> {
+        self.sender.queues.tx[self.queue].reclaim()?;
+        self.receiver.gather(self.macs, arrivals)
+    }
+
+    /// Hands `cases` to the send queue as one burst.
+    pub fn send(&mut self, cases: &[Case]) -> Outcome<()> {
+        let mut burst = Burst::with_capacity(cases.len());
+        for case in cases {
+            if case.packet(&self.pool).is_none_or(|packet| burst.push(packet).is_err()) {
+                return fail("the pool ran dry, so buffers are not coming back");
+            }
+        }
+        let started = Instant::now();
+        loop {
+            self.sender.queues.tx[self.queue].send(&mut burst)?;
+            if burst.is_empty() {
+                return Ok(());
+            } else if started.elapsed() > PATIENCE {
+                return fail("the send queue stopped taking frames");
+            }
+            thread::sleep(NAP);
+        }
+    }
+
+    /// Gathers until there are `count` arrivals or none has come for `patience`, and says which.
+    pub fn await_count(
+        &mut self,
+        arrivals: &mut Vec<Arrival>,
+        count: usize,
+        patience: Duration,
+    ) -> Outcome<bool> {
+        let mut last_news = Instant::now();
+        while arrivals.len() < count {
+            let (before, overdue) = (arrivals.len(), last_news.elapsed() > patience);
+            self.gather(arrivals)?;
+            if arrivals.len() > before {
+                last_news = Instant::now();
+            } else if overdue {
+                return Ok(false);
+            } else {
+                thread::sleep(NAP);
+            }
+        }
+        Ok(true)
+    }
+
+    /// Sends the cases, and fails unless just their frames arrive, byte for byte. The result is in
+    /// the order of the cases.
+    pub fn exchange(&mut self, cases: &[Case]) -> Outcome<Vec<Arrival>> {
+        let (mut rest, mut due, mut arrivals) = (cases, 0, Vec::new());
+        let strides = self.receiver.info().features.contains(ringport::Features::STRIDING);
+        let window = if strides { STRIDING_WINDOW } else { WINDOW };
+        for size in BURSTS.into_iter().cycle() {
+            let (burst, later) = rest.split_at(size.min(window).min(rest.len()));
+            let coming: usize = burst.iter().map(|case| case.arrives.len()).sum();
+            let awaited =
+                if burst.is_empty() { due } else { (due + coming).saturating_sub(window) };
+            if !self.await_count(&mut arrivals, awaited.min(due), PATIENCE)? || burst.is_empty() {
+                break;
+            }
+            self.send(burst)?;
+            (rest, due) = (later, due + coming);
+        }
+        // A frame too many would come now.
+        self.await_count(&mut arrivals, due + 1, SETTLING_TIME)?;
+        let expected = cases.iter().flat_map(|case| &case.arrives).take(due);
+        let ordered = self.receiver.info().backend == "rdma" && self.receiver.info().rx_queues == 1;
+        pair_up(&expected.map(Vec::as_slice).collect::<Vec<_>>(), arrivals, ordered)
+    }
+
+    /// Counters and rings, for a bug report.
+    pub fn describe(&self) -> String {
+        format!("{}\n{}", self.sender.describe(), self.receiver.describe())
+    }
+
+    /// Fails unless the send queues finished, with no drop, and no queue had a fault.
+    pub fn check_clean(&mut self) -> Outcome<()> {
+        for queue in &mut self.sender.queues.tx {
+            if !queue.drain(PATIENCE)? {
+                return fail(format!("{} buffers never completed", queue.pending()));
+            }
+        }
+        let (sent, received) = (self.sender.port.stats(), self.receiver.port.stats());
+        let mut faults = sent.tx_queues.iter().chain(&received.rx_queues);
+        match faults.find_map(|queue| queue.first_fault).filter(|_| !self.allows_faults) {
+            Some(fault) => fail(format!("a queue failed: {fault}")),
+            None if sent.tx.drops.total() > 0 && !self.allows_faults => {
+                fail("the sender dropped frames")
+            }
+            None => Ok(()),
+        }
+    }
+
+    /// Closes both ports, and fails unless every buffer is home.
+    pub fn close(self) -> Outcome<()> {
+        drop((self.sender, self.receiver));
+        match self.pool.stats().in_use {
+            0 => Ok(()),
+            lost => fail(format!("{lost} buffers did not come back when the ports closed")),
+        }
+    }
+}
+
+/// How `got` differs from `wanted`.
+pub fn difference(wanted: &[u8], got: &[u8]) -> String {
+    let len = wanted.len();
+    match wanted.iter().zip(got).position(|(a, b)| a != b).filter(|_| len == got.len()) {
+        Some(at) => format!("byte {at} of {len} is {:#04x}, not {:#04x}", got[at], wanted[at]),
+        None => format!("it has {} bytes, not {len}", got.len()),
+    }
+}
+
+fn pair_up(expected: &[&[u8]], arrivals: Vec<Arrival>, ordered: bool) -> Outcome<Vec<Arrival>> {
+    let places: HashMap<&[u8], usize> = expected.iter().copied().zip(0..).collect();
+    let mut paired: Vec<Option<Arrival>> = vec![None; expected.len()];
+    let (mut stranger, mut overtaken, mut latest) = (None, None, 0);
+    for arrival in arrivals {
+        let Some(&place) = places.get(&*arrival.frame) else {
+            stranger.get_or_insert(arrival.frame);
+            continue;
+        };
+        if paired[place].replace(arrival).is_some() {
+            return fail(format!("frame {place} arrived twice"));
+        }
+        overtaken = overtaken.or((ordered && place < latest).then_some(place));
+        latest = place;
+    }
+    let missing: Vec<usize> = (0..paired.len()).filter(|&at| paired[at].is_none()).collect();
+    let distance = |place: &&usize, got: &[u8]| {
+        let wanted = expected[**place];
+        wanted.iter().zip(got).filter(|(a, b)| a != b).count() + wanted.len().abs_diff(got.len())
+    };
+    let share = format!("{} of {} frames", missing.len(), expected.len());
+    match (stranger, missing.first(), overtaken) {
+        (Some(got), ..) => match missing.iter().min_by_key(|place| distance(place, &got)) {
+            Some(&at) => fail(format!(
+                "{share} are wrong; in frame {at}, {}",
+                difference(expected[at], &got)
+            )),
+            None => fail(format!("a frame of {} bytes arrived that should not have", got.len())),
+        },
+        (_, Some(&at), _) => fail(format!(
+            "{share} never arrived; the first is frame {at}, of {} bytes",
+            expected[at].len()
+        )),
+        (.., Some(place)) => fail(format!("frame {place} arrived out of order")),
+        _ => Ok(paired.into_iter().flatten().collect()),
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn judge(frames: &[&[u8]], ordered: bool) -> Result<Vec<Vec<u8>>, String> {
+        let pool = Pool::builder(8).huge_pages(ringport::HugePages::Off).build().unwrap();
+        let arrivals = frames.iter().map(|frame| Arrival::of(&pool.alloc_from(frame).unwrap(), 0));
+        match pair_up(&[b"one", b"two"], arrivals.collect(), ordered) {
+            Ok(paired) => Ok(paired.into_iter().map(|arrival| arrival.frame).collect()),
+            Err(Stop::Failed(reason) | Stop::Skipped(reason)) => Err(reason),
+        }
+    }
+
+    #[test]
+    fn every_way_for_frames_to_go_wrong_is_told_apart() {
+        assert_eq!(judge(&[b"two", b"one"], false).unwrap(), [b"one", b"two"]);
+        let cases: [(&[&[u8]], &str); 6] = [
+            (&[b"two", b"one"], "frame 0 arrived out of order"),
+            (&[b"one", b"two", b"two"], "frame 1 arrived twice"),
+            (&[b"one"], "1 of 2 frames never arrived; the first is frame 1"),
+            (&[b"twx"], "in frame 1, byte 2 of 3 is 0x78, not 0x6f"),
+            (&[b"one", b"tw"], "it has 2 bytes, not 3"),
+            (&[b"one", b"two", b"more"], "4 bytes arrived that should not have"),
+        ];
+        for (frames, words) in cases {
+            let reason = judge(frames, true).unwrap_err();
+            assert!(reason.contains(words), "{reason}");
+        }
+    }
+}
