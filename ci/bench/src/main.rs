@@ -8,6 +8,7 @@ mod features;
 mod footprint;
 mod lock_step;
 mod profile;
+mod veth;
 
 use std::process::ExitCode;
 
@@ -20,6 +21,7 @@ const SECTIONS: &[(&str, Section)] = &[
     ("features", features::run),
     ("idle", footprint::idle),
     ("memory", footprint::memory),
+    ("veth", veth::run),
 ];
 
 const USAGE: &str = "\
