@@ -8,6 +8,7 @@ mod output;
 mod ports;
 mod report;
 mod session;
+mod traffic;
 mod units;
 
 use std::process::ExitCode;

@@ -1,9 +1,14 @@
 //! One module a command.
 
 mod doctor;
+mod capture;
 mod fwd;
+mod generate;
 mod list;
 mod selftest;
+mod replay;
+mod rfc2544;
+mod sink;
 
 use crate::failure::Result;
 
@@ -18,6 +23,16 @@ pub enum Command {
     Selftest(selftest::Settings),
     /// Forward packets between pairs of ports
     Fwd(fwd::Settings),
+    /// Send test traffic, and measure what comes back
+    Gen(generate::Settings),
+    /// Measure the loss, order and latency of gen's traffic
+    Sink(sink::Settings),
+    /// Find a device's throughput, latency and frame loss, as in RFC 2544
+    Rfc2544(rfc2544::Settings),
+    /// Write a port's traffic to a pcapng or pcap file
+    Capture(capture::Settings),
+    /// Send the packets of a capture file
+    Replay(replay::Settings),
 }
 
 impl Command {
@@ -27,6 +42,11 @@ impl Command {
             Self::Doctor(settings) => doctor::run(&settings),
             Self::Selftest(settings) => selftest::run(&settings),
             Self::Fwd(settings) => fwd::run(&settings),
+            Self::Gen(settings) => generate::run(&settings),
+            Self::Sink(settings) => sink::run(&settings),
+            Self::Rfc2544(settings) => rfc2544::run(&settings),
+            Self::Capture(settings) => capture::run(&settings),
+            Self::Replay(settings) => replay::run(&settings),
         }
     }
 }

@@ -1,0 +1,208 @@
+//! `ringport capture`: copies a port's traffic to a file.
+
+use std::path::PathBuf;
+use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
+use std::time::{Duration, Instant};
+
+use ringport::{Burst, Features, Filter, Receive, RxQueue, TxQueue};
+use serde::Serialize;
+
+use crate::cores::{self, CoreList};
+use crate::failure::{Failure, Result};
+use crate::ports::{self, Found, PoolSettings};
+use crate::session::{RunSettings, Session};
+use crate::traffic::clock::Idle;
+use crate::traffic::files::{self, Screen};
+use crate::traffic::{BURST, solo};
+use crate::units::{grouped, parse_count};
+
+/// Larger than usual, to ride out a slow write.
+const RX_RING: usize = 4096;
+/// A file is never further than this behind a quiet port.
+const FLUSH_INTERVAL: Duration = Duration::from_millis(10);
+/// How long the end of a run waits for a pipe's reader.
+const PATIENCE: Duration = Duration::from_secs(2);
+
+#[derive(Debug, clap::Args)]
+pub struct Settings {
+    /// The port to listen on. Where the host uses it too, it keeps its traffic
+    port: String,
+    /// The file to write, or - for standard output
+    file: PathBuf,
+    /// Keep only frames that match, such as "udp and dst port 53"
+    #[arg(long)]
+    filter: Option<Filter>,
+    /// Keep at most this many bytes of each frame
+    #[arg(long, value_name = "BYTES", value_parser = parse_count::<usize>)]
+    snaplen: Option<usize>,
+    /// Start a new file at this size, such as 100MB
+    #[arg(long, value_name = "SIZE")]
+    rotate: Option<String>,
+    /// The file's format [default: pcap for a name in .pcap or .cap, else pcapng]
+    #[arg(long, value_parser = ["pcapng", "pcap"], ignore_case = true)]
+    format: Option<String>,
+    /// The core of the one worker [default: the highest near the card]
+    #[arg(long, value_name = "CORE")]
+    cores: Option<CoreList>,
+    /// What the worker does while it waits
+    #[arg(long, value_name = "MODE", value_enum, default_value_t, ignore_case = true)]
+    idle: Idle,
+    #[command(flatten)]
+    run: RunSettings,
+    #[command(flatten)]
+    pool: PoolSettings,
+}
+
+impl Settings {
+    fn file_spec(&self) -> Result<String> {
+        let snaplen = self.snaplen.map(|bytes| bytes.to_string());
+        let keys = [("snaplen", &snaplen), ("rotate", &self.rotate), ("format", &self.format)];
+        let given = keys.iter().filter_map(|(key, value)| Some((key, value.as_ref()?)));
+        let keys: String =
+            given.map(|(key, it)| format!(",{key}={}", files::escaped(it))).collect();
+        Ok(files::spec("out", &self.file)? + &keys)
+    }
+
+    fn find(&self, file_spec: &str) -> Result<Vec<Found>> {
+        let builders = || vec![ports::builder(&self.port), ports::builder(file_spec)];
+        let backend = self.pool.probe(builders())?[0].probe.backend;
+        let mut builders = builders();
+        let mut port = builders[0].clone();
+        if matches!(backend, "rdma" | "packet" | "pcap") {
+            port = port.prefer(Features::RX_TIMESTAMP);
+        }
+        if backend == "rdma" {
+            port = port.rings(RX_RING, BURST);
+        }
+        // XDP cannot copy. A bare name gets a back end that can.
+        let takes_all = self.port.trim().to_lowercase().starts_with("xdp:");
+        builders[0] = port.receive(if takes_all { Receive::All } else { Receive::Copy });
+        let found = self.pool.probe(builders)?;
+        if takes_all {
+            found[0].check_host_keeps_no_address(&self.port)?;
+        }
+        Ok(found)
+    }
+}
+
+#[derive(Default, Serialize)]
+struct Report {
+    /// Written to the file.
+    packets: u64,
+    /// Received, and left out by the filter or after the count was reached.
+    skipped: u64,
+    /// Lost on the way, by the port or the file.
+    dropped: u64,
+    clock: &'static str,
+}
+
+struct Recorder {
+    queues: Vec<RxQueue>,
+    file: TxQueue,
+    filter: Option<Filter>,
+    burst: Burst,
+    /// How many more packets to keep.
+    wanted: u64,
+    skipped: u64,
+}
+
+impl Recorder {
+    /// Moves a burst from each queue, and returns whether anything moved.
+    fn step(&mut self) -> Result<bool> {
+        let mut busy = false;
+        for rx in &mut self.queues {
+            if self.burst.is_empty() && self.wanted > 0 {
+                let count = rx.recv(&mut self.burst)?;
+                if let Some(filter) = &self.filter {
+                    self.burst.retain(|packet| filter.matches(packet.data()));
+                }
+                self.burst.truncate(self.wanted.min(BURST as u64) as usize);
+                self.wanted -= self.burst.len() as u64;
+                self.skipped += (count - self.burst.len()) as u64;
+                busy |= count > 0;
+            }
+            busy |= !self.burst.is_empty() && self.file.send(&mut self.burst)? > 0;
+        }
+        Ok(busy)
+    }
+
+    fn is_finished(&self) -> bool {
+        self.burst.is_empty() && (self.wanted == 0 || self.queues.iter().all(RxQueue::is_finished))
+    }
+
+    fn run(&mut self, idle: Idle, stop: &AtomicBool) -> Result<()> {
+        let mut flushed = Instant::now();
+        while !stop.load(Relaxed) && !self.is_finished() {
+            if !self.step()? {
+                if flushed.elapsed() >= FLUSH_INTERVAL {
+                    self.file.reclaim()?;
+                    flushed = Instant::now();
+                }
+                idle.wait(0);
+            }
+        }
+        // What had reached the ring by the time of the signal belongs in the file.
+        for _ in 0..=RX_RING / BURST {
+            if !self.step()? {
+                break;
+            }
+        }
+        Ok(())
+    }
+
+    /// Waits for as long as the file keeps taking what is left.
+    fn flush(&mut self) -> Result<()> {
+        let mut moved = Instant::now();
+        while (!self.burst.is_empty() || self.file.pending() > 0) && moved.elapsed() < PATIENCE {
+            if self.file.send(&mut self.burst)? + self.file.reclaim()? > 0 {
+                moved = Instant::now();
+            } else {
+                Idle::Sleep.wait(0);
+            }
+        }
+        Ok(self.file.reclaim().map(drop)?)
+    }
+}
+
+pub fn run(settings: &Settings) -> Result<()> {
+    let file_spec = settings.file_spec()?;
+    let screen = Screen::beside(&file_spec, &settings.run)?;
+    let found = settings.find(&file_spec)?;
+    if found[0].probe.rx_queues == 0 {
+        return Err(Failure::usage("the port has no receive queue", "leave out rx-queues=0"));
+    }
+    let core = cores::choose(settings.cores.as_ref(), 1, ports::numa_node(&found))?[0];
+    let pool = settings.pool.build(&found, 1, 2 * BURST)?;
+    let (mut session, mut queues) = Session::open(pool, found, &settings.run)?;
+    let info = session.ports[0].info();
+    if info.features.contains(Features::RX_VLAN_STRIP) {
+        let cause = "a capture would lack the tags that the port strips";
+        return Err(Failure::usage(cause, "leave rx-vlan-strip out of the port"));
+    }
+    let clock = info.clock.unwrap_or("software");
+    let mut recorder = Recorder {
+        file: queues.remove(1).tx.remove(0),
+        queues: queues.remove(0).rx,
+        filter: settings.filter.clone(),
+        burst: Burst::with_capacity(BURST),
+        wanted: settings.run.count.unwrap_or(u64::MAX),
+        skipped: 0,
+    };
+    session.announce();
+    let idle = settings.idle;
+    let (outcome, skipped, unwritten) = solo::run(&mut session, core, move |stop| {
+        let outcome = recorder.run(idle, stop).and(recorder.flush());
+        (outcome, recorder.skipped, recorder.burst.len())
+    })?;
+    session.ports[1].count_drops("capture_unwritten", unwritten as u64);
+
+    let mut summary = session.finish();
+    let dropped = summary.ports.iter().map(|port| port.counts.dropped()).sum();
+    let report = Report { packets: summary.ports[1].counts.tx_packets, skipped, dropped, clock };
+    let [packets, skipped, dropped] = [report.packets, skipped, dropped].map(grouped);
+    summary.remarks.push(format!(
+        "captured {packets} packets ({clock} clock), skipped {skipped}, dropped {dropped}"
+    ));
+    summary.insert("captured", report);
+    screen.print(summary, outcome)
+}

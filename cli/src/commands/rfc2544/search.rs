@@ -1,0 +1,196 @@
+//! Choosing the trials for one frame size, and reading results from them. It knows no port.
+
+use serde::Serialize;
+
+use crate::traffic::latency::Percentiles;
+use crate::traffic::results::{Limit, TOLERANCE};
+use crate::traffic::thresholds::is_within;
+
+/// A search that fails even at this share of its first rate ends at zero.
+const LOWEST_SHARE: f64 = 1e-4;
+
+/// One trial. Rates are in packets a second.
+#[derive(Clone, Debug, Default, Serialize)]
+pub struct Point {
+    /// `None` is flat out.
+    pub asked: Option<f64>,
+    pub offered: f64,
+    pub packets: u64,
+    /// With those that the tester's own ports dropped, which are also counted apart.
+    pub lost: u64,
+    pub unsent: u64,
+    pub missed: u64,
+    /// Why the sender fell short, if it did.
+    pub limited_by: Option<Limit>,
+    pub latency_ns: Option<Percentiles>,
+    pub jitter_ns: Option<Percentiles>,
+}
+
+impl Point {
+    fn is_short(&self) -> bool {
+        self.asked.is_none_or(|asked| self.offered < asked * (1.0 - TOLERANCE))
+    }
+
+    /// The rate that the trial is evidence for.
+    pub fn rate(&self) -> f64 {
+        self.asked.filter(|_| !self.is_short()).unwrap_or(self.offered)
+    }
+
+    /// From 0 to 1.
+    pub fn loss(&self) -> f64 {
+        self.lost as f64 / self.packets.max(1) as f64
+    }
+
+    fn passes(&self, tolerance: f64) -> bool {
+        self.packets > 0 && is_within(self.lost, self.packets, tolerance)
+    }
+
+    /// What of the tester's kept it from going faster or from passing, if anything did.
+    fn own_fault(&self, tolerance: f64) -> Option<Limit> {
+        let device_passes =
+            is_within(self.lost.saturating_sub(self.unsent + self.missed), self.packets, tolerance);
+        match self.passes(tolerance) {
+            true => self.limited_by.filter(|_| self.is_short()),
+            false if !device_passes => None,
+            false if self.missed > self.unsent => Some(Limit::Receiver),
+            false => Some(Limit::Port),
+        }
+    }
+}
+
+/// The best rate that a search found.
+#[derive(Clone, Debug)]
+pub struct Best {
+    /// `None` if no rate passed.
+    pub point: Option<Point>,
+    /// `device`, `max_rate`, or the name of a [`Limit`].
+    pub limited_by: &'static str,
+}
+
+/// `run` makes a trial, or gives `None` to end the test.
+pub struct Search<F> {
+    run: F,
+    /// `None` until a flat-out trial has shown how fast the tester is.
+    ceiling: Option<f64>,
+    pub points: Vec<Point>,
+}
+
+impl<F: FnMut(Option<f64>) -> Option<Point>> Search<F> {
+    pub fn new(ceiling: Option<f64>, run: F) -> Self {
+        Self { run, ceiling, points: Vec::new() }
+    }
+
+    /// A trial that the tester spoiled gets a second chance, as it may have been a hiccup.
+    fn measure(&mut self, rate: Option<f64>) -> Option<Point> {
+        let mut point = (self.run)(rate)?;
+        if rate.is_some() && point.own_fault(0.0).is_some() {
+            point = (self.run)(rate)?;
+        }
+        self.points.push(point.clone());
+        Some(point)
+    }
+
+    fn first(&mut self) -> Option<Point> {
+        self.points.first().cloned().or_else(|| self.measure(self.ceiling))
+    }
+
+    /// The highest rate that loses no more than `tolerance`, to within `precision` of itself.
+    /// Earlier trials count, so a second search is short.
+    pub fn throughput(&mut self, tolerance: f64, precision: f64) -> Option<Best> {
+        let top = self.first()?.rate();
+        loop {
+            let by_rate = |a: &&Point, b: &&Point| a.rate().total_cmp(&b.rate());
+            let failed = self.points.iter().filter(|it| !it.passes(tolerance)).min_by(by_rate);
+            let high = failed.map_or(f64::INFINITY, Point::rate);
+            let passed = self.points.iter().filter(|it| it.passes(tolerance) && it.rate() < high);
+            let (best, held_back) =
+                (passed.clone().max_by(by_rate), passed.clone().any(Point::is_short));
+            let low = best.map_or(0.0, Point::rate);
+            let bound = passed.clone().find(|point| point.is_short()).or(failed);
+            let asked = |rate: f64| self.points.iter().any(|point| point.asked == Some(rate));
+            let middle = (low + high) / 2.0;
+            let settled = high - low <= precision * high || high <= top * LOWEST_SHARE;
+            if held_back || failed.is_none() || settled || asked(middle) {
+                let blame =
+                    |point: &Point| point.own_fault(tolerance).map_or("device", Limit::name);
+                let limited_by = bound.map_or("max_rate", blame);
+                return Some(Best { point: best.cloned(), limited_by });
+            }
+            self.measure(Some(middle))?;
+        }
+    }
+
+    /// Trials from the highest rate down by `step` of it, until two in a row lose nothing.
+    pub fn loss_curve(&mut self, step: f64) -> Option<Vec<Point>> {
+        let mut curve = vec![self.first()?];
+        let top = curve[0].rate();
+        let shares = (1..).map(|steps| 1.0 - f64::from(steps) * step);
+        for share in shares.take_while(|&share| share > 1e-9 && top > 0.0) {
+            if matches!(&curve[..], [.., one, two] if one.lost + two.lost == 0) {
+                break;
+            }
+            curve.push(self.measure(Some(top * share))?);
+        }
+        Some(curve)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    /// A second's trial of a device that passes `capacity`, by a tester that can send `most`.
+    fn device(capacity: f64, most: f64) -> impl FnMut(Option<f64>) -> Option<Point> {
+        move |asked| {
+            let offered = asked.unwrap_or(most).min(most);
+            let packets = offered.ceil() as u64;
+            Some(Point {
+                asked,
+                offered,
+                packets,
+                lost: packets.saturating_sub(capacity as u64),
+                limited_by: (offered == most).then_some(Limit::Generator),
+                ..Point::default()
+            })
+        }
+    }
+
+    fn found(best: Option<Best>) -> (f64, &'static str) {
+        let best = best.unwrap();
+        (best.point.map_or(0.0, |point| point.rate()), best.limited_by)
+    }
+
+    #[test]
+    fn known_capacities_are_found_from_below() {
+        for ceiling in [Some(14_880_952.0), None] {
+            for capacity in (0..60).map(|power| (5000.0 * 1.14f64.powi(power)).floor()) {
+                let mut search = Search::new(ceiling, device(capacity, 2e7));
+                for (tolerance, truth) in [(0.0, capacity), (0.05, capacity / 0.95)] {
+                    let (rate, limit) = found(search.throughput(tolerance, 0.005));
+                    assert!((0.994..=1.0).contains(&(rate / truth)), "{rate} for {truth}");
+                    assert_eq!(limit, "device");
+                }
+                assert!(search.points.len() < 32);
+            }
+        }
+    }
+
+    #[test]
+    fn the_testers_own_limits_are_not_blamed_on_the_device() {
+        let search = |ceiling, run| found(Search::new(ceiling, run).throughput(0.0, 0.005));
+        assert_eq!(search(Some(1e6), device(1e9, 1e9)), (1e6, "max_rate"));
+        assert_eq!(search(Some(1e6), device(1e9, 4e5)), (4e5, "generator"));
+        assert_eq!(search(None, device(1e9, 4e5)), (4e5, "generator"));
+        assert_eq!(search(Some(1e6), device(1e5, 4e5)).1, "device");
+        assert_eq!(search(Some(1e6), device(0.0, 1e9)), (0.0, "device"));
+        let mut slow = device(1e5, 1e9);
+        let missing = |rate| slow(rate).map(|point| Point { missed: point.lost, ..point });
+        assert_eq!(found(Search::new(Some(1e6), missing).throughput(0.0, 0.005)).1, "receiver");
+    }
+
+    #[test]
+    fn the_curve_ends_after_two_trials_without_loss() {
+        let curve = Search::new(Some(1000.0), device(750.0, 1e9)).loss_curve(0.1).unwrap();
+        assert_eq!(Vec::from_iter(curve.iter().map(|point| point.lost)), [250, 150, 50, 0, 0]);
+    }
+}

@@ -1,0 +1,184 @@
+//! The bytes of a test frame: headers, room for the signature, and a pattern.
+
+use std::net::IpAddr;
+
+use ringport::MacAddr;
+
+use super::flows::Flow;
+use super::rate::{FCS, SHORTEST_FRAME};
+use super::{checksum, signature, sizes};
+
+pub const IPV4: u16 = 0x0800;
+pub const IPV6: u16 = 0x86dd;
+pub const TCP: u8 = 6;
+pub const UDP: u8 = 17;
+const VLAN: u16 = 0x8100;
+const OUTER_VLAN: u16 = 0x88a8;
+const HOP_LIMIT: u8 = 64;
+/// Every byte that differs between flows or sizes lies within this many.
+pub const HEAD: usize = 76;
+
+/// What follows the signature. Its period is a prime, so a shift by a buffer's length shows.
+pub static PATTERN: [u8; sizes::LARGEST] = {
+    let mut pattern = [0; sizes::LARGEST];
+    let mut at = 0;
+    while at < pattern.len() {
+        pattern[at] = (at % 251) as u8 + 1;
+        at += 1;
+    }
+    pattern
+};
+
+#[inline]
+pub fn be16(bytes: &[u8], at: usize) -> Option<u16> {
+    bytes.get(at..)?.first_chunk().copied().map(u16::from_be_bytes)
+}
+
+/// The offset of what follows up to two VLAN tags, and its ethertype.
+#[inline]
+pub fn network_layer(frame: &[u8]) -> Option<(usize, u16)> {
+    let mut at = 12;
+    while at < 20 && matches!(be16(frame, at)?, VLAN | OUTER_VLAN) {
+        at += 4;
+    }
+    Some((at + 2, be16(frame, at)?))
+}
+
+/// Which headers a frame has, and so where everything lies.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Layout {
+    pub tagged: bool,
+    pub ipv6: bool,
+    pub tcp: bool,
+}
+
+impl Layout {
+    pub const fn network(self) -> usize {
+        if self.tagged { 18 } else { 14 }
+    }
+
+    const fn transport(self) -> usize {
+        self.network() + if self.ipv6 { 40 } else { 20 }
+    }
+
+    pub const fn counter(self) -> usize {
+        self.transport() + counter_offset(self.tcp)
+    }
+
+    pub const fn stamp(self) -> usize {
+        self.transport() + stamp_offset(self.tcp)
+    }
+
+    /// The least length of a frame.
+    pub const fn shortest(self) -> usize {
+        let needed = self.stamp() + signature::STAMP;
+        if needed > SHORTEST_FRAME { needed } else { SHORTEST_FRAME }
+    }
+
+    pub const fn smallest_size(self) -> usize {
+        self.shortest() + FCS
+    }
+}
+
+/// From the transport header. TCP's own sequence and acknowledgement numbers hold the counter, so
+/// that TCP too fits in 64 bytes.
+pub const fn counter_offset(tcp: bool) -> usize {
+    if tcp { 4 } else { 8 }
+}
+
+/// From the transport header.
+pub const fn stamp_offset(tcp: bool) -> usize {
+    if tcp { 20 } else { 8 + signature::COUNTER }
+}
+
+/// An Ethernet header but for its type.
+#[derive(Clone, Copy, Debug)]
+pub struct Ethernet {
+    pub source: MacAddr,
+    pub destination: MacAddr,
+    /// Priority and id.
+    pub tag: Option<u16>,
+}
+
+impl Ethernet {
+    pub fn header(self, ethertype: u16) -> Vec<u8> {
+        let tag = self.tag.into_iter().flat_map(|tag| [VLAN, tag]);
+        let words = tag.chain([ethertype]).flat_map(u16::to_be_bytes);
+        self.destination.0.into_iter().chain(self.source.0).chain(words).collect()
+    }
+}
+
+/// What all frames of a run have in common.
+pub struct Template {
+    pub layout: Layout,
+    /// A frame of the largest size, with zeros in every field that varies.
+    pub body: Vec<u8>,
+    /// For each length of the transport layer, the sum of that much of `body`.
+    sums: Vec<u32>,
+}
+
+impl Template {
+    pub fn new(layout: Layout, ethernet: Ethernet, dscp: u8) -> Self {
+        let mut body = ethernet.header(if layout.ipv6 { IPV6 } else { IPV4 });
+        let protocol = if layout.tcp { TCP } else { UDP };
+        if layout.ipv6 {
+            body.extend([0x60 | dscp >> 2, dscp << 6, 0, 0, 0, 0, protocol, HOP_LIMIT]);
+        } else {
+            const DONT_FRAGMENT: u8 = 0x40;
+            body.extend([0x45, dscp << 2, 0, 0, 0, 0, DONT_FRAGMENT, 0, HOP_LIMIT, protocol]);
+        }
+        body.resize(layout.stamp() + signature::TIME, 0);
+        if layout.tcp {
+            const FIVE_WORDS_ACK_FULL_WINDOW: [u8; 4] = [0x50, 0x10, 0xff, 0xff];
+            body[layout.transport() + 12..][..4].copy_from_slice(&FIVE_WORDS_ACK_FULL_WINDOW);
+        }
+        body.extend(signature::MAGIC.iter().chain(&PATTERN));
+        body.truncate(sizes::LARGEST);
+        let mut sums = vec![0];
+        for (at, &byte) in body[layout.transport()..].iter().enumerate() {
+            sums.push(sums[at] + (u32::from(byte) << (at % 2 * 8)));
+        }
+        Self { layout, body, sums }
+    }
+
+    /// The start of `flow`'s frame of `len` bytes, with checksums that hold for any signature.
+    pub fn head(&self, flow: Flow, len: usize) -> [u8; HEAD] {
+        let (layout, mut head) = (self.layout, [0; HEAD]);
+        let (network, transport) = (layout.network(), layout.transport());
+        head.copy_from_slice(&self.body[..HEAD]);
+        let addresses = network + if layout.ipv6 { 8 } else { 12 };
+        for (index, address) in [flow.source, flow.destination].into_iter().enumerate() {
+            match address {
+                IpAddr::V4(address) => put(&mut head, addresses + 4 * index, address.octets()),
+                IpAddr::V6(address) => put(&mut head, addresses + 16 * index, address.octets()),
+            }
+        }
+        let transport_len = ((len - transport) as u16).to_be_bytes();
+        if layout.ipv6 {
+            put(&mut head, network + 4, transport_len);
+        } else {
+            put(&mut head, network + 2, ((len - network) as u16).to_be_bytes());
+            let field = checksum::field(checksum::sum(&head[network..][..20]));
+            put(&mut head, network + 10, field);
+        }
+        put(&mut head, transport, flow.source_port.to_be_bytes());
+        put(&mut head, transport + 2, flow.destination_port.to_be_bytes());
+        if !layout.tcp {
+            put(&mut head, transport + 4, transport_len);
+        }
+        let (protocol, field_offset) = if layout.tcp { (TCP, 16) } else { (UDP, 6) };
+        let sum = checksum::pseudo_header(&head[addresses..transport], protocol, len - transport)
+            + checksum::sum(&head[transport..][..8])
+            + u64::from(self.sums[len - transport]);
+        let field = checksum::field(sum);
+        // To UDP, zero means that there is no checksum.
+        let field = if field == [0; 2] && !layout.tcp { [0xff; 2] } else { field };
+        put(&mut head, transport + field_offset, field);
+        head
+    }
+}
+
+#[inline(always)]
+pub fn put<const N: usize>(frame: &mut [u8], at: usize, bytes: [u8; N]) {
+    frame[at..at + N].copy_from_slice(&bytes);
+}

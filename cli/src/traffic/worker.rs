@@ -1,0 +1,225 @@
+//! The loop on one core, which serves any number of send and receive queues.
+
+use std::sync::atomic::Ordering::{AcqRel, Acquire, Relaxed, Release};
+use std::sync::atomic::{AtomicBool, AtomicU64, AtomicUsize};
+use std::sync::mpsc::Receiver;
+use std::thread::Thread;
+
+use ringport::{Burst, Pool, RxQueue, TxQueue};
+
+use super::checker::Checker;
+use super::clock::{Clock, Idle};
+use super::neighbour::Neighbour;
+use super::sender::Sender;
+use super::{BURST, sizes};
+use crate::failure::Result;
+
+/// Enough to empty the largest ring.
+const LAST_POLLS: usize = 32_768 / BURST + 1;
+
+/// What the workers of one run and the main thread tell each other.
+pub struct Shared {
+    pub clock: Clock,
+    pub idle: Idle,
+    pub main: Thread,
+    /// Workers that have not yet polled their queues once.
+    pub unready: AtomicUsize,
+    /// When the last of them had; 0 until then.
+    pub start: AtomicU64,
+    /// Senders that are not done, and measured inputs that have not ended.
+    pub senders: AtomicUsize,
+    pub inputs: AtomicUsize,
+    /// Test frames that the ports took from senders that are done.
+    pub taken: AtomicU64,
+    /// Test frames that arrived intact.
+    pub received: AtomicU64,
+    pub quota: Option<Quota>,
+    pub stop_sending: AtomicBool,
+    pub stop: AtomicBool,
+}
+
+/// An exact number of packets for all receive queues together.
+pub struct Quota {
+    unclaimed: AtomicU64,
+    missing: AtomicU64,
+}
+
+impl Quota {
+    pub fn new(packets: u64) -> Self {
+        Self { unclaimed: packets.into(), missing: packets.into() }
+    }
+
+    pub fn is_met(&self) -> bool {
+        self.missing.load(Relaxed) == 0
+    }
+
+    /// Receives no more than is missing: by the burst while it can, and then one by one.
+    fn recv(&self, rx: &mut RxQueue, burst: &mut Burst, one: &mut Burst) -> Result<usize> {
+        let size = |left: u64| if left >= BURST as u64 { BURST as u64 } else { 1 };
+        let claim = self.unclaimed.fetch_update(Relaxed, Relaxed, |it| it.checked_sub(size(it)));
+        let Ok(claimed) = claim.map(size) else { return Ok(0) };
+        let count = rx.recv(if claimed == 1 { &mut *one } else { &mut *burst })?;
+        burst.append(one);
+        self.unclaimed.fetch_add(claimed - count as u64, Relaxed);
+        self.missing.fetch_sub(count as u64, Relaxed);
+        Ok(count)
+    }
+}
+
+pub struct Output {
+    pub tx: TxQueue,
+    /// Whether test traffic leaves by it.
+    pub carries_traffic: bool,
+    pub sender: Option<Sender>,
+    /// The port's ARP and discovery frames, if they leave by this queue.
+    outbox: Option<Receiver<Vec<u8>>>,
+    letter: Burst,
+}
+
+impl Output {
+    pub fn new(tx: TxQueue, carries_traffic: bool, outbox: Option<Receiver<Vec<u8>>>) -> Self {
+        Self { tx, carries_traffic, sender: None, outbox, letter: Burst::with_capacity(1) }
+    }
+
+    /// Returns how many frames the queue took.
+    #[inline]
+    fn post(&mut self, pool: &Pool) -> Result<usize> {
+        let Some(outbox) = &self.outbox else { return Ok(0) };
+        if self.letter.is_empty()
+            && let Some(packet) = outbox.try_recv().ok().and_then(|frame| pool.alloc_from(&frame))
+        {
+            drop(self.letter.push(packet));
+        }
+        // A sender collects the queue's completions itself.
+        let idle = self.letter.is_empty() && self.sender.as_ref().is_some_and(|it| !it.is_done());
+        Ok(if idle { 0 } else { self.tx.send(&mut self.letter)? })
+    }
+}
+
+pub struct Input {
+    pub rx: RxQueue,
+    /// Whether test traffic is expected on it.
+    pub is_measured: bool,
+    pub checker: Option<Checker>,
+    neighbour: Neighbour,
+    has_ended: bool,
+}
+
+impl Input {
+    pub fn new(rx: RxQueue, is_measured: bool, neighbour: Neighbour) -> Self {
+        Self { rx, is_measured, checker: None, neighbour, has_ended: false }
+    }
+
+    fn examine(&mut self, burst: &Burst, scratch: &mut [u8], shared: &Shared) {
+        let now = shared.clock.now();
+        let before = self.checker.as_ref().map_or(0, Checker::received);
+        for packet in burst {
+            let frame = if packet.is_chained() {
+                let len = packet.read_at(0, scratch);
+                &scratch[..len]
+            } else {
+                packet.data()
+            };
+            let arrival = packet.timestamp().unwrap_or(now);
+            if !self.checker.as_mut().is_some_and(|checker| checker.check(frame, arrival))
+                && !self.neighbour.hear(frame)
+            {
+                self.checker.iter_mut().for_each(Checker::count_foreign);
+            }
+        }
+        if let Some(checker) = &self.checker {
+            shared.received.fetch_add(checker.received() - before, Relaxed);
+        }
+    }
+}
+
+pub struct Worker {
+    pub core: usize,
+    pub outputs: Vec<Output>,
+    pub inputs: Vec<Input>,
+    /// ARP and discovery frames that left among the test traffic.
+    pub posted: u64,
+    burst: Burst,
+    one: Burst,
+    scratch: Vec<u8>,
+}
+
+impl Worker {
+    pub fn new(core: usize) -> Self {
+        let (burst, one) = (Burst::with_capacity(BURST), Burst::with_capacity(1));
+        let scratch = vec![0; sizes::LARGEST + 8];
+        Self { core, outputs: Vec::new(), inputs: Vec::new(), posted: 0, burst, one, scratch }
+    }
+
+    pub fn run(&mut self, pool: &Pool, shared: &Shared) -> Result<()> {
+        // Some ports offer their buffers only when polled, and must before anything is sent.
+        self.receive(shared)?;
+        if shared.unready.fetch_sub(1, AcqRel) == 1 {
+            shared.start.store(shared.clock.now(), Release);
+        }
+        let measures = self.inputs.iter().any(|input| input.is_measured);
+        while !shared.stop.load(Relaxed) {
+            let free = self.send(pool, shared)?;
+            if let (false, Some(free)) = (self.receive(shared)?, free) {
+                shared.idle.wait(if measures { 0 } else { free });
+            }
+        }
+        // What came while this thread was kept from its core is not lost.
+        for _ in 0..LAST_POLLS {
+            if !measures || !self.receive(shared)? {
+                break;
+            }
+        }
+        Ok(())
+    }
+
+    /// Returns the nanoseconds until there is more to send, or `None` if it sent something.
+    #[inline]
+    fn send(&mut self, pool: &Pool, shared: &Shared) -> Result<Option<u64>> {
+        let (start, mut free) = (shared.start.load(Acquire), Some(u64::MAX));
+        for output in &mut self.outputs {
+            if output.post(pool)? > 0 {
+                self.posted += u64::from(output.carries_traffic);
+                free = None;
+            }
+            let Some(sender) = output.sender.as_mut().filter(|it| !it.is_done()) else { continue };
+            if start == 0 {
+                free = free.min(Some(0));
+                continue;
+            }
+            let elapsed = shared.clock.now().saturating_sub(start);
+            if shared.stop_sending.load(Relaxed) {
+                sender.stop(elapsed);
+            }
+            free = free.min(sender.step(&mut output.tx, pool, start, elapsed)?);
+            if sender.is_done() {
+                shared.taken.fetch_add(sender.sent().packets, Relaxed);
+                shared.senders.fetch_sub(1, Release);
+                shared.main.unpark();
+            }
+        }
+        Ok(free)
+    }
+
+    /// Returns whether anything came.
+    #[inline]
+    fn receive(&mut self, shared: &Shared) -> Result<bool> {
+        let mut busy = false;
+        for input in &mut self.inputs {
+            let count = match &shared.quota {
+                Some(quota) => quota.recv(&mut input.rx, &mut self.burst, &mut self.one)?,
+                None => input.rx.recv(&mut self.burst)?,
+            };
+            if count > 0 {
+                input.examine(&self.burst, &mut self.scratch, shared);
+                self.burst.clear();
+                busy = true;
+            } else if input.is_measured && !input.has_ended && input.rx.is_finished() {
+                input.has_ended = true;
+                shared.inputs.fetch_sub(1, Relaxed);
+                shared.main.unpark();
+            }
+        }
+        Ok(busy)
+    }
+}
