@@ -1,0 +1,16 @@
+//! `gen`, `sink`, `rfc2544`, `capture` and `replay`, on files, memif, the model and namespaces.
+
+mod capture;
+mod device;
+mod generate;
+mod harness;
+#[allow(unsafe_code, dead_code)]
+#[path = "../linux/lab.rs"]
+mod lab;
+mod measure;
+mod model;
+#[path = "../../../driver/tests/netns/mod.rs"]
+mod netns;
+mod peers;
+mod replay;
+mod rfc2544;
