@@ -4,13 +4,15 @@ use serde::Serialize;
 
 use super::checker::Tally;
 use super::clock::seconds;
-use super::latency::Percentiles;
+use super::latency::{Percentiles, shown};
 use super::rate::Pace;
 use super::sender::Sent;
 use crate::units::{grouped, scaled};
 
 /// A rate this near to the one asked for counts as reached.
 pub const TOLERANCE: f64 = 0.005;
+/// Catching up on this many nanoseconds makes a burst that a device may not be able to hold.
+pub const NOTABLE_LAG: u64 = 1_000_000;
 
 /// What kept a run from the rate that was asked for.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize)]
@@ -88,7 +90,9 @@ impl SendReport {
         let taken: u64 = queues.iter().map(|queue| queue.packets).sum();
         let packets = confirmed.min(taken);
         let share = packets as f64 / taken.max(1) as f64;
-        let nanos = queues.iter().map(|queue| queue.nanos).max().unwrap_or(0);
+        // A paced run lasts until its last packet's turn is over.
+        let next_turn = queues.iter().map(|queue| queue.next_turn).min();
+        let nanos = queues.iter().map(|queue| queue.nanos).chain(next_turn).max().unwrap_or(0);
         let bits: f64 = queues.iter().map(|queue| queue.wire_bits).sum();
         let mut report = Self {
             packets,
@@ -101,12 +105,8 @@ impl SendReport {
             limited_by: None,
             asked,
         };
-        // Queues end at different times by design, so only one that fell behind shows a limit.
-        let behind = report.max_lag_ns as f64 > TOLERANCE * nanos as f64;
         let blocked = queues.iter().map(|queue| queue.blocked).max().unwrap_or(0);
-        let short = report.reached().is_none_or(|reached| {
-            reached < 1.0 - TOLERANCE && (behind || blocked as f64 > TOLERANCE * nanos as f64)
-        });
+        let short = nanos > 0 && report.reached().is_none_or(|share| share < 1.0 - TOLERANCE);
         report.limited_by = match report.unsent {
             0 => short.then_some(Limit::of_sender(blocked, nanos)),
             _ => Some(Limit::Port),
@@ -146,6 +146,10 @@ impl SendReport {
                 limit.explanation()
             )),
             (Some(limit), None) => lines.push(limit.explanation().into()),
+            (None, _) if self.max_lag_ns >= NOTABLE_LAG => lines.push(format!(
+                "the generator was once {} behind, and caught up in a burst",
+                shown(self.max_lag_ns)
+            )),
             (None, _) => {}
         }
         lines

@@ -31,9 +31,11 @@ pub struct Sent {
     /// Packets that the port took.
     pub packets: u64,
     pub wire_bits: f64,
-    /// From the start to the end of the last packet's turn.
+    /// From the start until the last packet went.
     pub nanos: u64,
-    /// The part of that for which the port had no room.
+    /// When one more would have been due.
+    pub next_turn: u64,
+    /// The time for which the port had no room.
     pub blocked: u64,
     /// The most that a packet was made after its time.
     pub worst_lag: u64,
@@ -48,7 +50,6 @@ pub struct Sender {
     total: u64,
     /// When to give up on those that are left.
     cut_off: u64,
-    duration: u64,
     /// When the last packet was taken, or the rest were given up.
     ended: Option<u64>,
     sent: Sent,
@@ -59,8 +60,7 @@ impl Sender {
     pub fn new(traffic: &Arc<Traffic>, load: Load, share: Share, stream: u16, pool: &Pool) -> Self {
         let schedule = Schedule::new(load.pace, &traffic.lengths, share);
         let mut total = load.count.map_or(ENDLESS, |count| share.part_of(count).min(ENDLESS));
-        let duration = load.nanos.unwrap_or(u64::MAX);
-        let mut cut_off = duration;
+        let mut cut_off = load.nanos.unwrap_or(u64::MAX);
         if let (Some(nanos), Some(_)) = (load.nanos, load.pace) {
             total = nanos.checked_sub(1).map_or(0, |last| schedule.first_after(last, 0, total));
             // A hiccup at the very end should not cost the count its last packets.
@@ -76,14 +76,12 @@ impl Sender {
             schedule,
             total,
             cut_off,
-            duration,
         }
     }
 
     /// Sends no more after `elapsed`.
     pub fn stop(&mut self, elapsed: u64) {
         self.cut_off = self.cut_off.min(elapsed);
-        self.duration = self.duration.min(elapsed);
     }
 
     /// Whether everything has left the ring, or been given up.
@@ -137,14 +135,11 @@ impl Sender {
         self.burst.clear();
         let given_up = elapsed >= self.cut_off.max(ended).saturating_add(LAST_WAIT);
         self.done = self.backlog.settle(tx, elapsed)? || given_up;
-        self.sent.nanos = if self.schedule.is_paced() {
-            let turn = self.schedule.deadline(self.backlog.taken);
-            // Stopped between two packets, the run lasts until the second would have gone.
-            let on_time = turn >= self.duration && !whole;
-            if on_time { turn } else { ended.max(turn) }
-        } else {
-            elapsed
-        };
+        self.sent.nanos = if self.schedule.is_paced() { ended } else { elapsed };
+        self.sent.next_turn = self.schedule.deadline(self.backlog.taken);
+        if !whole {
+            self.sent.next_turn = self.sent.next_turn.min(ended);
+        }
         Ok(())
     }
 }
@@ -194,7 +189,7 @@ mod tests {
             assert!(sent >= due(now.saturating_sub(1)), "late: {sent} at {now}");
         });
         assert_eq!(sent.packets, 1_000_000);
-        assert!(sent.nanos.abs_diff(3_333_333_333) < 20_000, "{sent:?}");
+        assert!(sent.nanos.abs_diff(3_333_330_000) < 20_000, "{sent:?}");
     }
 
     #[test]
@@ -203,7 +198,7 @@ mod tests {
             let load = Load { pace: Some(Pace::Bits(1e9)), count: None, nanos: Some(SECOND / 4) };
             let sent = run(sizes, load, || 700, |_, _| {});
             assert!((0.0..12_304.0).contains(&(sent.wire_bits - 2.5e8)), "{sent:?}");
-            assert_eq!(sent.nanos, sent.wire_bits as u64);
+            assert_eq!(sent.next_turn, sent.wire_bits as u64);
         }
     }
 

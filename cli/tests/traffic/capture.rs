@@ -19,7 +19,9 @@ fn frames_and_nanoseconds_are_kept_in_both_formats_and_on_standard_output() {
     check(&folder.run("capture pcap:in=in.pcap a,b=c.pcap")["captured"], &[("packets", 600)]);
     assert_eq!(folder.read("a,b=c.pcap"), records);
     let mut command = folder.command("capture pcap:in=in.pcap -");
-    assert!(command.stdout(File::create(folder.path("ng")).unwrap()).output().unwrap().status.success());
+    assert!(
+        command.stdout(File::create(folder.path("ng")).unwrap()).output().unwrap().status.success()
+    );
     if have(&["tshark"]) {
         let rows = folder.tshark("ng", "frame.time_epoch frame.len");
         assert!(rows.len() == 600 && rows[599] == ["1.000599599", "4253"], "{:?}", rows.last());

@@ -28,7 +28,8 @@ fn the_count_and_the_flows_are_exact_at_any_rate_and_on_a_second_run() {
     let folder = Folder::new();
     let mut seen = HashSet::new();
     for more in ["", "", "--rate 200kpps", "--rate 1G", "--buffers 7"] {
-        let report = folder.run(&format!("gen pcap:out=f.pcap --count 10000 --flows 254 --size 64 {more}"));
+        let report =
+            folder.run(&format!("gen pcap:out=f.pcap --count 10000 --flows 254 --size 64 {more}"));
         check(&report["sent"], &[("packets", 10_000), ("flows", 254)]);
         check(&report["ports"][0], &[("tx_packets", 10_000), ("tx_bytes", 600_000)]);
         let records = folder.read("f.pcap");
@@ -74,7 +75,12 @@ fn tshark_finds_every_checksum_good_for_every_protocol_and_size_mix() {
         let (tcp, ipv6, tagged) = (bits & 1 != 0, bits & 2 != 0, bits & 4 != 0);
         let flags = [(tcp, "--protocol tcp"), (ipv6, "--ipv6"), (tagged, "--vlan 100 --pcp 5")];
         let flags = flags.map(|(on, flag)| if on { flag } else { "" }).join(" ");
-        for sizes in ["--count 50", "--size imix --count 48", "--size 88-300 --count 213", "--size 9001 --count 5"] {
+        for sizes in [
+            "--count 50",
+            "--size imix --count 48",
+            "--size 88-300 --count 213",
+            "--size 9001 --count 5",
+        ] {
             folder.run(&format!("gen pcap:out=f.pcap --flows 37 --dscp 46 {flags} {sizes}"));
             let records = folder.read("f.pcap");
             let report = folder.run("sink pcap:in=f.pcap");
@@ -138,7 +144,9 @@ fn a_signal_ends_a_long_gap_at_once() {
 fn standard_output_holds_nothing_but_the_capture() {
     let folder = Folder::new();
     let mut command = folder.command("gen pcap:out=-,format=pcap --count 10");
-    assert!(command.stdout(File::create(folder.path("f")).unwrap()).output().unwrap().status.success());
+    assert!(
+        command.stdout(File::create(folder.path("f")).unwrap()).output().unwrap().status.success()
+    );
     assert_eq!(folder.read("f").len(), 10);
 }
 

@@ -127,9 +127,11 @@ impl Folder {
 
     /// A row of `fields` for each frame, with every checksum verified.
     pub fn tshark(&self, name: &str, fields: &str) -> Vec<Vec<String>> {
-        let checks = ["ip", "udp", "tcp"].map(|it| format!("-o {it}.check_checksum:TRUE")).join(" ");
+        let checks =
+            ["ip", "udp", "tcp"].map(|it| format!("-o {it}.check_checksum:TRUE")).join(" ");
         let fields: String = fields.split(' ').map(|field| format!(" -e {field}")).collect();
-        let line = format!("-n -r {name} {checks} -o tcp.desegment_tcp_streams:FALSE -T fields{fields}");
+        let line =
+            format!("-n -r {name} {checks} -o tcp.desegment_tcp_streams:FALSE -T fields{fields}");
         let output = self.arguments(Command::new("tshark"), &line).output().unwrap();
         assert!(output.status.success(), "{}", String::from_utf8_lossy(&output.stderr));
         let rows = String::from_utf8(output.stdout).unwrap();

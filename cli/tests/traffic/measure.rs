@@ -21,7 +21,8 @@ fn counts_are_exact_through_a_device_that_drops_delays_reorders_and_duplicates()
         thread::sleep(Duration::from_millis(if seen == 5006 { 30 } else { 0 }));
         impairments.treat(frame, |frame| frame[59] ^= 1, out);
     });
-    let report = folder.run(&format!("gen {INTO} --rx {OUT_OF} --count 10000 --size imix --flows 99 --wait 3s"));
+    let report = folder
+        .run(&format!("gen {INTO} --rx {OUT_OF} --count 10000 --size imix --flows 99 --wait 3s"));
     check(&report["sent"], &[("packets", 10_000)]);
     check(&report["received"], &EXPECTED);
     assert_eq!(report["received"]["clock"], "software");

@@ -30,7 +30,8 @@ fn the_count_is_exact_under_partial_sends_on_each_data_path() {
     ];
     for (nic, keys, flags) in cases {
         let sim = Sim::new().nic(nic).mtu(if nic == Nic::Cx6 { 9000 } else { 1500 });
-        let line = format!("gen rdma:mlx5_0,tx-ring=16{keys} --rx {RX} --count 2000 --flows 254 {flags}");
+        let line =
+            format!("gen rdma:mlx5_0,tx-ring=16{keys} --rx {RX} --count 2000 --flows 254 {flags}");
         let report = run(&sim, &line);
         check(&report["sent"], &[("packets", 2000), ("unsent", 0)]);
         check(&report["received"], &[("packets", 2000), ("corrupt", 0), ("duplicates", 0)]);
@@ -62,7 +63,8 @@ fn frames_over_the_mtu_are_skipped_and_the_counters_match_the_wire() {
     let mut records = lengths.map(|len| Record::numbered(len, len, 0));
     records[9..].iter_mut().for_each(|it| it.frame[12..14].copy_from_slice(&[0x81, 0]));
     folder.write("in.pcap", &records);
-    let line = format!("replay {} rdma:mlx5_0 --loop 5 {GENTLE} --json", folder.path("in.pcap").display());
+    let line =
+        format!("replay {} rdma:mlx5_0 --loop 5 {GENTLE} --json", folder.path("in.pcap").display());
     let output = Sim::new().output(RINGPORT, line.split(' '));
     assert!(output.status.success(), "{}", output.stderr);
     let report = report_in(&output.stdout);
@@ -76,18 +78,23 @@ fn frames_over_the_mtu_are_skipped_and_the_counters_match_the_wire() {
 
 #[test]
 fn the_card_paces_and_sizes_over_the_mtu_are_refused() {
-    let report = run(&Sim::new(), &format!("gen rdma:mlx5_0 --rx {RX} --pace card --rate 10kpps --count 3000"));
+    let report = run(
+        &Sim::new(),
+        &format!("gen rdma:mlx5_0 --rx {RX} --pace card --rate 10kpps --count 3000"),
+    );
     check(&report["received"], &[("packets", 3000), ("lost", 0)]);
     assert!(report["sent"]["seconds"].as_f64() > Some(0.25), "{report}");
     let folder = Folder::new();
-    let (status, _, err) = start(&Sim::new(), &folder, "gen rdma:mlx5_0 --size 1519 --count 1").wait();
+    let (status, _, err) =
+        start(&Sim::new(), &folder, "gen rdma:mlx5_0 --size 1519 --count 1").wait();
     assert!(status.code() == Some(2) && err.contains("up to 1518"), "{err}");
 }
 
 #[test]
 fn one_port_finds_the_other_as_its_gateway() {
     for gateway in ["198.19.0.2", "2001:2:0:1::2 --vlan 5"] {
-        let report = run(&Sim::new(), &format!("gen rdma:mlx5_0 --rx {RX} --gateway {gateway} --count 100"));
+        let report =
+            run(&Sim::new(), &format!("gen rdma:mlx5_0 --rx {RX} --gateway {gateway} --count 100"));
         check(&report["sent"], &[("packets", 100)]);
         check(&report["received"], &[("packets", 100), ("foreign", 0)]);
     }

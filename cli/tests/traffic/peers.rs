@@ -16,7 +16,10 @@ fn check_both_sizes_pass(report: &Value) {
     assert_eq!(report["rfc2544"]["complete"], true);
     for size in [0, 1].map(|index| &report["rfc2544"]["sizes"][index]) {
         assert!(size["zero_loss"]["packets_per_second"].as_f64() > Some(0.0), "{size}");
-        assert!(size["zero_loss"]["latency_ns"].is_object() && size["trials"][0]["lost"] == 0, "{size}");
+        assert!(
+            size["zero_loss"]["latency_ns"].is_object() && size["trials"][0]["lost"] == 0,
+            "{size}"
+        );
     }
 }
 
@@ -29,7 +32,10 @@ fn router() -> Option<[Namespace; 2]> {
             run(&format!("ip link set r{side} netns {}", router.path()));
         });
         router.enter(|| {
-            for key in [format!("ipv6/conf/r{side}/disable_ipv6=0"), format!("ipv6/conf/r{side}/accept_dad=0")] {
+            for key in [
+                format!("ipv6/conf/r{side}/disable_ipv6=0"),
+                format!("ipv6/conf/r{side}/accept_dad=0"),
+            ] {
                 let (name, value) = key.split_once('=').unwrap();
                 fs::write(format!("/proc/sys/net/{name}"), value).unwrap();
             }
@@ -83,7 +89,9 @@ fn a_capture_leaves_the_host_its_traffic_and_a_sink_answers_for_its_address() {
     let sink = tester.enter(|| folder.start("sink packet:t1 --address 198.19.0.2 --duration 60s"));
     sink.await_message("tx queue", 1);
     tester.enter(|| folder.run("gen packet:t0 --src-ip 198.18.0.3 --gateway 198.18.0.1 --count 5"));
-    crate::netns::wait_for("ARP", || router.run("ip neighbour show 198.19.0.2").contains("REACHABLE"));
+    crate::netns::wait_for("ARP", || {
+        router.run("ip neighbour show 198.19.0.2").contains("REACHABLE")
+    });
     crate::harness::interrupt(&sink);
     check(&succeed(sink)["received"], &[("packets", 5)]);
 }
@@ -98,7 +106,10 @@ fn rfc2544_runs_through_testpmd() {
     let cores = Vec::from_iter((0..128).filter(|&it| allowed.is_set(it)).map(|it| it.to_string()));
     let device = |id| {
         let socket = folder.path("s");
-        format!("--vdev=net_memif{id},id={id},role=server,socket-abstract=no,socket={}", socket.display())
+        format!(
+            "--vdev=net_memif{id},id={id},role=server,socket-abstract=no,socket={}",
+            socket.display()
+        )
     };
     let line = format!(
         "--no-pci --no-huge -m 128 --no-shconf --no-telemetry --iova-mode=va --lcores=(0,1)@({}) \

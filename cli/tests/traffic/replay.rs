@@ -17,7 +17,8 @@ fn spaced(count: usize, gap: u64) -> Vec<Record> {
 fn loops_send_the_same_frames_and_never_run_ahead() {
     let (folder, records) = (Folder::new(), spaced(10, 5_000_000));
     folder.write("in.pcap", &records);
-    let cases = [("", 0.145), ("--speed 2x", 0.0725), ("--rate 200pps", 0.15), ("--speed max", 0.0)];
+    let cases =
+        [("", 0.145), ("--speed 2x", 0.0725), ("--rate 200pps", 0.15), ("--speed max", 0.0)];
     for (flags, least) in cases {
         let report = folder.run(&format!("replay in.pcap pcap:out=out.pcap --loop 3 {flags}"));
         check(&report["replayed"], &[("packets", 30), ("loops", 3), ("backward", 0)]);
@@ -87,11 +88,20 @@ fn replay_and_capture_need_no_more_memory_for_a_file_ten_times_larger() {
     let folder = Folder::new();
     let peaks = [15_000, 150_000].map(|count| {
         folder.run(&format!("gen pcap:out=f.pcap --size 1518 --count {count}"));
-        ["replay f.pcap null: --speed max --loop 2", "capture pcap:in=f.pcap /dev/null"].map(|line| {
-            let line = format!("-f %M -o peak {RINGPORT} {line} {GENTLE}");
-            assert!(folder.arguments(Command::new("time"), &line).output().unwrap().status.success());
-            fs::read_to_string(folder.path("peak")).unwrap().trim().parse::<u64>().unwrap()
-        })
+        ["replay f.pcap null: --speed max --loop 2", "capture pcap:in=f.pcap /dev/null"].map(
+            |line| {
+                let line = format!("-f %M -o peak {RINGPORT} {line} {GENTLE}");
+                assert!(
+                    folder
+                        .arguments(Command::new("time"), &line)
+                        .output()
+                        .unwrap()
+                        .status
+                        .success()
+                );
+                fs::read_to_string(folder.path("peak")).unwrap().trim().parse::<u64>().unwrap()
+            },
+        )
     });
     // In KiB. The larger file has 200 MiB more.
     assert!((0..2).all(|command| peaks[1][command] < peaks[0][command] + 4096), "{peaks:?}");

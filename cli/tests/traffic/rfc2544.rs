@@ -25,9 +25,13 @@ fn a_known_capacity_is_found_and_users_text_stays_text() {
     for (search, truth) in [("zero_loss", 3000.0), ("partial_loss", 3000.0 / 0.9)] {
         let found = size[search]["packets_per_second"].as_f64().unwrap();
         // On a busy machine the tester may fall short, but then it must say so.
-        let excused = size[search]["limited_by"] != "device";
+        let mut trials = size["trials"].as_array().unwrap().iter();
+        let excused = trials.any(|trial| trial["limited_by"].is_string());
         assert!(found < truth * 1.02 && (found > truth * 0.98 || excused), "{size}");
-        assert_eq!(size[search]["bits_per_second"].as_f64().map(f64::round), Some((found * 1184.0).round()));
+        assert_eq!(
+            size[search]["bits_per_second"].as_f64().map(f64::round),
+            Some((found * 1184.0).round())
+        );
     }
     assert!(size["zero_loss"]["latency_ns"]["p50"].as_u64() > Some(0));
     let curve = size["loss_curve"].as_array().unwrap();
@@ -53,7 +57,8 @@ fn a_dead_device_is_a_failure() {
 
 #[test]
 fn refusals_and_signals_leave_earlier_results_alone() {
-    let (folder, line) = (Folder::new(), "rfc2544 null: null:rx=off --csv old.csv --max-rate 1kpps");
+    let (folder, line) =
+        (Folder::new(), "rfc2544 null: null:rx=off --csv old.csv --max-rate 1kpps");
     fs::write(folder.path("old.csv"), "old").unwrap();
     folder.fail(&format!("{line} --html missing/r.html"), 2, "check its folder");
     folder.fail(&format!("{line} --sizes 64-128"), 2, "single sizes");

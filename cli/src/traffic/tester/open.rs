@@ -124,7 +124,7 @@ impl Tester {
             let cause = "a port has no queue in the direction that it is needed for";
             return Err(Failure::usage(cause, "leave out rx-queues=0 and tx-queues=0"));
         }
-        let flows = plan.frames.flows(sending)?;
+        let flows = plan.frames.flows(sending.max(1))?;
         let node = ports::numa_node(&found);
         let cores = cores::choose(plan.workers.cores.as_ref(), sending + receiving, node)?;
         // Room for each burst in hand to be of frames that take several buffers.
