@@ -1,13 +1,13 @@
 //! One module a command.
 
-mod doctor;
 mod capture;
+mod doctor;
 mod fwd;
 mod generate;
 mod list;
-mod selftest;
 mod replay;
 mod rfc2544;
+mod selftest;
 mod sink;
 
 use crate::failure::Result;
