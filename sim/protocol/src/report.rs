@@ -186,7 +186,7 @@ counters! {
 pub struct Window {
     /// Frames in a burst.
     pub burst: u64,
-    /// Frames forwarded.
+    /// Frames sent.
     pub packets: u64,
     /// Bursts that were cut short because the receive ring had too few buffers.
     pub short_bursts: u64,

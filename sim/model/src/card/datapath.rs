@@ -170,6 +170,10 @@ impl Card {
 
     fn follow_verdict(&mut self, port: usize, frame: &[u8], headers: &Headers) {
         self.deliver(port, frame, headers);
+        for counters in &self.verdict.counters {
+            let [packets, bytes] = &mut self.flow_counters[*counters].totals;
+            (*packets, *bytes) = (*packets + 1, *bytes + frame.len() as u64);
+        }
         let counters = &mut self.ports[port].counters;
         counters.dropped.rule += u64::from(self.verdict.dropped);
         if self.verdict.kernel {

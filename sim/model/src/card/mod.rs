@@ -18,7 +18,7 @@ use crate::send::SendQueue;
 use crate::slab::Slab;
 use crate::steering::Verdict;
 use crate::wire::Wires;
-use objects::{ARM_REGISTER, Channel, Context, Domain, Flow, QueuePair, Table};
+use objects::{ARM_REGISTER, Channel, Context, Domain, Flow, FlowCounters, QueuePair, Table};
 use ringport_sim_protocol::config::{Config, REPORTS_FOLDER, Wire};
 use ringport_sim_protocol::control::RingState;
 use ringport_sim_protocol::fault::Capability;
@@ -50,6 +50,7 @@ pub struct Card {
     pub queue_pairs: Slab<QueuePair>,
     pub tables: Slab<Table>,
     pub flows: Slab<Flow>,
+    pub flow_counters: Slab<FlowCounters>,
 
     pub commands: u64,
     pub last_command_at: u64,
@@ -89,6 +90,7 @@ impl Card {
             queue_pairs: Slab::default(),
             tables: Slab::default(),
             flows: Slab::default(),
+            flow_counters: Slab::default(),
             commands: 0,
             last_command_at: 0,
             random: Random::new(config.seed),

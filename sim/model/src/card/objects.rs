@@ -57,6 +57,17 @@ pub struct Table {
     pub queues: Vec<usize>,
 }
 
+#[derive(Default)]
+pub struct FlowCounters {
+    pub context: usize,
+    /// Packets, then bytes.
+    pub totals: [u64; 2],
+    /// Which total a read adds to which of its values.
+    pub points: Vec<(usize, usize)>,
+    /// Rules that count here.
+    pub flows: usize,
+}
+
 pub struct Flow {
     pub context: usize,
     pub queue_pair: usize,
@@ -104,6 +115,7 @@ impl Card {
             ),
             ("table", count(&mut self.tables.values().map(|table| table.context))),
             ("qp", count(&mut self.queue_pairs.values().map(|pair| pair.context))),
+            ("counters", count(&mut self.flow_counters.values().map(|counters| counters.context))),
             ("flow", count(&mut self.flows.values().map(|flow| flow.context))),
             ("channel", count(&mut self.channels.values().filter_map(|channel| channel.context))),
         ];
@@ -199,6 +211,7 @@ impl Card {
         for pair in self.queue_pairs.handles_where(|pair| pair.context == context) {
             self.remove_queue_pair(pair);
         }
+        self.flow_counters.retain(|counters| counters.context != context);
         self.tables.retain(|table| table.context != context);
         self.receive_queues.retain(|queue| queue.context != context);
         self.cqs.retain(|cq| cq.context != context);
@@ -215,6 +228,9 @@ impl Card {
         let flow = self.flows.remove(handle);
         let port = self.contexts[flow.context].port;
         self.queue_pairs[flow.queue_pair].flows -= 1;
+        if let Some(counters) = flow.rule.counters {
+            self.flow_counters[counters].flows -= 1;
+        }
         self.ports[port].steering.remove(&flow.rule, handle);
         self.wires.sources[port].rules_changed();
     }

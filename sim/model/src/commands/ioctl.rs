@@ -1,9 +1,9 @@
 //! The envelope of a command.
 //!
 //! The model serves one ioctl method, the one that wraps a classic command. libibverbs falls back
-//! on it for every other method, and it keeps `write` unhooked.
+//! on it for every other method but those of counters, and it keeps `write` unhooked.
 
-use super::{Call, Fields, Output};
+use super::{Call, Fields, Output, counters};
 use crate::card::Card;
 use crate::dma::Region;
 use libc::c_int;
@@ -22,18 +22,18 @@ mod id {
 }
 
 /// The attributes of a request, in the program's memory.
-struct Attributes(Region);
+pub struct Attributes(Region);
 
 impl Attributes {
     /// The attribute, and the memory that holds its value.
-    fn find(&self, id: u16) -> Result<Option<(Region, Region)>, c_int> {
+    pub fn find(&self, id: u16, is_output: bool) -> Result<Option<(Region, Region)>, c_int> {
         let mut all = (0..self.0.len()).step_by(ATTRIBUTE).map(|at| self.0.part(at, ATTRIBUTE));
         let Some(attribute) = all.find(|attribute| u16::from_ne_bytes(attribute.array(0)) == id)
         else {
             return Ok(None);
         };
         let length = usize::from(u16::from_ne_bytes(attribute.array(2)));
-        let value = if length <= 8 && !matches!(id, id::CORE_OUT | id::DRIVER_OUT) {
+        let value = if length <= 8 && !is_output {
             attribute.part(8, length)
         } else {
             Region::pin(u64::from_ne_bytes(attribute.array(8)), length).ok_or(libc::EFAULT)?
@@ -43,7 +43,7 @@ impl Attributes {
 
     fn input(&self, id: u16) -> Result<Vec<u8>, c_int> {
         let mut bytes = Vec::new();
-        if let Some((_, value)) = self.find(id)? {
+        if let Some((_, value)) = self.find(id, false)? {
             value.append_to(&mut bytes);
         }
         Ok(bytes)
@@ -56,15 +56,19 @@ impl Card {
         let header: [u8; 8] = Region::pin(request, HEADER).ok_or(libc::EFAULT)?.array(0);
         let (object, method, count) =
             (Fields(&header).u16(2), Fields(&header).u16(4), Fields(&header).u16(6));
-        if (object, method) != (0, 0) {
+        if (object, method) != (0, 0) && object != counters::OBJECT {
             return Err(libc::EPROTONOSUPPORT);
         }
         let attributes = Attributes(
             Region::pin(request + HEADER as u64, usize::from(count) * ATTRIBUTE)
                 .ok_or(libc::EFAULT)?,
         );
+        if object == counters::OBJECT {
+            return self.counters_method(context, method, &attributes);
+        }
         let (core, driver) = (attributes.input(id::CORE_IN)?, attributes.input(id::DRIVER_IN)?);
-        let outputs = [attributes.find(id::CORE_OUT)?, attributes.find(id::DRIVER_OUT)?];
+        let outputs =
+            [attributes.find(id::CORE_OUT, true)?, attributes.find(id::DRIVER_OUT, true)?];
         if core.is_empty() {
             // This is how libibverbs probes for the method.
             return Err(libc::ENOSPC);

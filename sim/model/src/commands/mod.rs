@@ -1,5 +1,6 @@
 //! The kernel's verbs commands. Offsets are those of `rdma/ib_user_verbs.h` and `rdma/mlx5-abi.h`.
 
+mod counters;
 mod device;
 pub mod ioctl;
 mod queue_pairs;

@@ -213,6 +213,8 @@ impl Card {
         self.require_net_raw(call)?;
         let queue_pair = self.queue_pair_at(call, 4)?;
         let rule = spec::Rule::parse(call.core.skip(8))?;
+        let counters = rule.counters;
+        counters.map_or(Ok(()), |counters| self.describe_counters(call, counters))?;
         let handle = self.flows.insert(Flow { context: call.context, queue_pair, rule });
         if let Err(errno) = self.ports[call.port].steering.insert(
             &self.flows[handle].rule,
@@ -224,6 +226,9 @@ impl Card {
             return Err(errno.into());
         }
         self.queue_pairs[queue_pair].flows += 1;
+        if let Some(counters) = counters {
+            self.flow_counters[counters].flows += 1;
+        }
         self.wires.sources[call.port].rules_changed();
         call.reply.words(4, &[handle as u32]);
         Ok(())

@@ -38,15 +38,15 @@ impl LockStep {
     /// Moves on, given that every frame offered so far has been sent.
     fn advance(&mut self, totals: Counters) {
         match &self.phase {
-            Phase::WarmingUp if totals.offered >= self.settings.warm_up => {
+            Phase::WarmingUp if totals.sent >= self.settings.warm_up => {
                 (self.phase, self.short_bursts) = (Phase::Measuring(Box::new(totals)), 0);
                 callgrind::dump(c"warm-up");
             }
-            Phase::Measuring(start) if totals.offered - start.offered >= self.settings.packets => {
+            Phase::Measuring(start) if totals.sent - start.sent >= self.settings.packets => {
                 callgrind::dump(c"window");
                 let mut window = Window::default();
                 (window.burst, window.short_bursts) = (self.settings.burst, self.short_bursts);
-                window.packets = totals.offered - start.offered;
+                window.packets = totals.sent - start.sent;
                 window.descriptor_bytes = totals.descriptor_bytes - start.descriptor_bytes;
                 window.doorbells = totals.doorbells - start.doorbells;
                 window.send_completions = totals.send_completions - start.send_completions;
@@ -81,7 +81,8 @@ impl Card {
             return crate::sys::interrupt_self();
         }
         let burst = lock_step.settings.burst;
-        let port = self.config.source.ports.iter().position(|fed| *fed).unwrap_or(0);
+        // With no port fed, the window counts what a generator sends.
+        let Some(port) = self.config.source.ports.iter().position(|fed| *fed) else { return };
         let offered = self.receive_from_source(port, burst);
         self.complete();
         if let Some(lock_step) = &mut self.lock_step {

@@ -23,6 +23,7 @@ struct Target {
     flow: usize,
     queue_pair: usize,
     skips_fragments: bool,
+    counters: Option<usize>,
 }
 
 /// All the rules of one level that match exactly the same frames.
@@ -95,6 +96,8 @@ struct Level {
 pub struct Verdict {
     /// Each queue pair that gets it, with the tag.
     pub targets: Vec<(usize, u32)>,
+    /// The counters of the rules that it hit.
+    pub counters: Vec<usize>,
     pub dropped: bool,
     pub kernel: bool,
 }
@@ -145,7 +148,12 @@ impl Steering {
         });
         let group = &mut level.groups[place];
         let bucket = group.entries.entry(group.digest(&rule.value)).or_default();
-        let target = Target { flow, queue_pair, skips_fragments: rule.skips_fragments };
+        let target = Target {
+            flow,
+            queue_pair,
+            skips_fragments: rule.skips_fragments,
+            counters: rule.counters,
+        };
         match bucket.iter_mut().find(|entry| entry.value == rule.value) {
             Some(entry) => entry.targets.push(target),
             None => bucket.push(Entry {
@@ -181,6 +189,7 @@ impl Steering {
     /// `kernel_wants` says whether the netdev's own filters take the frame.
     pub fn steer(&self, key: &Key, fragment: bool, kernel_wants: bool, verdict: &mut Verdict) {
         verdict.targets.clear();
+        verdict.counters.clear();
         (verdict.dropped, verdict.kernel) = (false, true);
         let applies = |target: &&Target| !(fragment && target.skips_fragments);
         for level in
@@ -193,6 +202,9 @@ impl Steering {
                 continue;
             };
             verdict.dropped = entry.drop;
+            verdict
+                .counters
+                .extend(entry.targets.iter().filter(applies).filter_map(|target| target.counters));
             let earlier = verdict.targets.len();
             for target in entry.targets.iter().filter(applies).filter(|_| !entry.drop) {
                 // An entry lists a destination once, however many rules name it.

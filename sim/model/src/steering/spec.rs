@@ -27,6 +27,7 @@ mod kind {
     pub const INNER: u32 = 0x100;
     pub const TAG: u32 = 0x1000;
     pub const DROP: u32 = 0x1001;
+    pub const COUNT: u32 = 0x1003;
 }
 
 #[derive(Clone)]
@@ -36,6 +37,8 @@ pub struct Rule {
     pub mask: Key,
     pub tag: Option<u32>,
     pub drop: bool,
+    /// The handle of its counters.
+    pub counters: Option<usize>,
     pub skips_fragments: bool,
 }
 
@@ -87,6 +90,7 @@ impl Rule {
             mask: Key::EMPTY,
             tag: None,
             drop: false,
+            counters: None,
             skips_fragments: false,
         };
         let mut specs = attribute.skip(16);
@@ -191,6 +195,10 @@ impl Rule {
             }
             kind::TAG => self.tag = Some(Fields(body).u32(0)),
             kind::DROP => self.drop = true,
+            kind::COUNT if self.counters.is_some() => {
+                return Err(invalid("a rule has two sets of counters"));
+            }
+            kind::COUNT => self.counters = Some(Fields(body).u32(0) as usize),
             kind::ESP | kind::GRE | kind::MPLS => return Err(libc::EOPNOTSUPP.into()),
             _ => return Err(invalid(format!("no spec has type {spec_type:#x}"))),
         }

@@ -151,8 +151,10 @@ impl Options {
                 ));
             } else if given(&["feed"]).is_none() {
                 config.source.ports = [true, false];
-            } else if config.source.ports[0] == config.source.ports[1] {
-                return Err("--lock-step feeds one port: give --feed 0 or --feed 1".to_owned());
+            } else if config.source.ports == [true; PORTS] {
+                return Err(
+                    "--lock-step feeds at most one port: give --feed 0, 1 or none".to_owned()
+                );
             }
             if given(&["compression"]).is_none() {
                 config.compression = Compression::Fixed(64);
@@ -161,6 +163,9 @@ impl Options {
                 (Wire::Source, Some(LockStep { burst, warm_up: WARM_UP, packets: self.packets }));
         } else if let Some(name) = given(&["packets", "callgrind"]) {
             return Err(format!("--{name} needs --lock-step"));
+        }
+        if config.source.ports == [false; PORTS] && given(&["expect"]).is_none() {
+            config.source.expect = Expect::Anything;
         }
         if let Some(name) = given(&SOURCE_OPTIONS).filter(|_| config.wire != Wire::Source) {
             return Err(format!("--{name} needs --wire source"));

@@ -1,0 +1,15 @@
+//! Tests of the model itself, with a client of their own and with programs that others wrote.
+
+#[macro_use]
+mod client;
+
+mod events;
+mod faults;
+mod harness;
+mod launcher;
+mod receive;
+mod rig;
+mod send;
+mod steering;
+mod violations;
+mod wires;
