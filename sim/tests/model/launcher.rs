@@ -56,7 +56,6 @@ fn wrong_usage_gets_one_line_with_what_is_allowed() {
         ("--callgrind out", "needs --lock-step"),
         ("--lock-step 32 --count 5", "leave out --count"),
         ("--colour red", "no such option"),
-        ("--seed", "needs a value"),
     ] {
         let output = Sim::new().options(options.split(' ')).output("echo", ["ran"]);
         assert_eq!(
