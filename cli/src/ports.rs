@@ -218,9 +218,10 @@ impl Slot {
         let PortInfo { spec, backend, mode, vector, rx_queues, tx_queues, mtu, .. } = &self.info;
         let link = self.port().and_then(|port| port.link().ok());
         let link = link.map_or(String::new(), |link| format!(", {}", Event::Link(link)));
+        let mac = self.info.mac.map_or(String::new(), |mac| format!(", {mac}"));
         output::note(format_args!(
             "{spec}: {backend}, {mode} mode, {vector}, {rx_queues} rx and {tx_queues} tx queues, \
-             MTU {mtu}{link}"
+             MTU {mtu}{mac}{link}"
         ));
         for warning in &self.info.warnings {
             output::warn(format_args!("{spec}: {warning}"));

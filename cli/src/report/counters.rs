@@ -110,7 +110,7 @@ impl PortReport {
     pub fn add(&mut self, port: &Port) {
         let (info, stats, link) = (port.info(), port.stats(), port.link().ok());
         (self.backend, self.mode, self.vector) = (info.backend, info.mode, info.vector);
-        self.mac = info.mac.map(|mac| mac.to_string());
+        self.mac = port.macs().first().map(ToString::to_string);
         self.features = info.features.names().collect();
         self.link.up = link.is_some_and(|link| link.up);
         self.link.bits_per_second = link.and_then(|link| link.speed).map(|speed| speed.0);

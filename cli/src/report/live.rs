@@ -7,6 +7,8 @@ use crate::output;
 use crate::ports::Slot;
 use crate::units::scaled;
 
+/// The FCS, the preamble and the gap between frames.
+const WIRE_OVERHEAD: u64 = 24;
 const SHORTEST_INTERVAL: Duration = Duration::from_millis(10);
 
 pub struct Live {
@@ -39,14 +41,18 @@ impl Live {
         for (slot, last) in ports.iter().zip(&mut self.last) {
             let now = slot.report().counts;
             let rate = |now: u64, last: u64| now.saturating_sub(last) as f64 / seconds;
+            let on_wire = |packets: u64, bytes: u64| 8 * (bytes + WIRE_OVERHEAD * packets);
+            let bits =
+                |c: &Counts| [on_wire(c.rx_packets, c.rx_bytes), on_wire(c.tx_packets, c.tx_bytes)];
+            let (bits_now, bits_last) = (bits(&now), bits(last));
             let mut line = format!(
                 "{:6.1}s {:width$}  rx {:>11} {:>13}  tx {:>11} {:>13}",
                 elapsed.as_secs_f64(),
                 slot.info().spec,
                 scaled(rate(now.rx_packets, last.rx_packets), "pps"),
-                scaled(8.0 * rate(now.rx_bytes, last.rx_bytes), "bit/s"),
+                scaled(rate(bits_now[0], bits_last[0]), "bit/s"),
                 scaled(rate(now.tx_packets, last.tx_packets), "pps"),
-                scaled(8.0 * rate(now.tx_bytes, last.tx_bytes), "bit/s"),
+                scaled(rate(bits_now[1], bits_last[1]), "bit/s"),
             );
             if now.dropped() > last.dropped() {
                 line += &format!("  drops {}", scaled(rate(now.dropped(), last.dropped()), "pps"));

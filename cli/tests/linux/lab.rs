@@ -32,22 +32,31 @@ impl Lab {
     }
 
     pub fn around(middle: Namespace, queues: usize, mtu: usize) -> Option<Self> {
-        let lab = Self { middle, hosts: [Namespace::new()?, Namespace::new()?], queues, mtu };
+        let lab = Self { middle, queues, ..Self::unplugged(mtu)? };
         (0..2).for_each(|side| lab.plug(side));
-        have(&["ping", "iperf3"]).then_some(lab)
+        Some(lab)
+    }
+
+    /// Hosts with no interface yet.
+    pub fn unplugged(mtu: usize) -> Option<Self> {
+        let [middle, hosts @ ..] = [Namespace::new()?, Namespace::new()?, Namespace::new()?];
+        have(&["ping", "iperf3"]).then_some(Self { middle, hosts, queues: 1, mtu })
     }
 
     /// Makes one side's veth.
     pub fn plug(&self, side: usize) {
-        let (host, name, number) = (&self.hosts[side], format!("f{side}"), side + 1);
-        self.middle.enter(|| {
-            veth(&name, "end", self.queues, self.mtu);
-            run(&format!("ip link set end netns {}", host.path()));
-        });
+        self.middle.enter(|| veth(&format!("f{side}"), "end", self.queues, self.mtu));
+        self.hand_over(side);
+        self.hosts[side].enter(|| wait_until_up("end"));
+    }
+
+    /// Gives a host the middle's interface `end`, and an address on it.
+    pub fn hand_over(&self, side: usize) {
+        let (host, number) = (&self.hosts[side], side + 1);
+        self.middle.run(&format!("ip link set end netns {}", host.path()));
         host.enter(|| {
             run(&format!("ip link set end address 02:00:00:00:01:0{number} up"));
             run(&format!("ip address add 198.18.0.{number}/24 dev end"));
-            wait_until_up("end");
         });
     }
 

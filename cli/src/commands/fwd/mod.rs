@@ -6,6 +6,8 @@ mod idle;
 mod lanes;
 mod outage;
 mod plan;
+#[cfg(test)]
+mod priority_test;
 mod quota;
 mod settings;
 mod worker;

@@ -1,0 +1,57 @@
+//! Overload on the model's stepped clock, where what the forwarder can carry is exact.
+
+use ringport::{HugePages, Pool, Port};
+use ringport_sim::{Flow, Sim};
+
+use super::edit::Edit;
+use super::lanes::{Lane, Lanes, Route};
+
+#[path = "../../../tests/fwd/verbs.rs"]
+mod verbs;
+
+const BURST: usize = 16;
+/// Packets that the forwarder has time for in a step.
+const CAPACITY: usize = 128;
+/// More than the half that taking turns with best effort would give the class.
+const URGENT: usize = CAPACITY * 3 / 4;
+const STEPS: usize = 100;
+
+#[test]
+fn the_urgent_class_loses_nothing_when_best_effort_is_twice_what_can_be_carried() {
+    if !verbs::have_verbs() {
+        return;
+    }
+    Sim::new().run(|model| {
+        let pool = Pool::builder(8192).huge_pages(HugePages::Off).build().unwrap();
+        let open = |name| {
+            let spec = format!("rdma:{name},receive=all,class=voice:dscp=46,rx-ring=256");
+            Port::builder(spec).open(&pool).unwrap()
+        };
+        let ((_from, from), (_to, to)) = (open("mlx5_0"), open("mlx5_1"));
+        let route =
+            |(rx, tx)| Route { tx, to: 1, lanes: vec![Lane::new(rx, BURST, Edit::NONE, 0, 1)] };
+        let mut lanes = Lanes::new(from.rx.into_iter().zip(to.tx).map(route).collect());
+        let (voice, bulk) = (Flow::new().dscp(46), Flow::new());
+        for step in 0..STEPS {
+            for (flow, count) in [(bulk, 2 * CAPACITY), (voice, URGENT)] {
+                let numbers = step * count..(step + 1) * count;
+                numbers.for_each(|number| model.inject(0, &flow.frame(number as u64, 64)));
+            }
+            model.step();
+            let mut carried = 0;
+            while carried < CAPACITY {
+                assert!(lanes.run(1).is_ok());
+                let packets = lanes.take_work().packets as usize;
+                assert!(packets > 0, "best effort ran dry");
+                carried += packets;
+            }
+        }
+        model.step();
+        let sent = model.take_sent(1);
+        let urgent: Vec<u64> = sent.iter().filter_map(|frame| voice.check(frame).ok()).collect();
+        assert!(urgent.iter().copied().eq(0..(STEPS * URGENT) as u64), "{} arrived", urgent.len());
+        assert_eq!(sent.len() - urgent.len(), STEPS * (CAPACITY - URGENT));
+        assert!(model.counters(0).dropped.out_of_buffer as usize > STEPS * CAPACITY);
+        model.while_running(|| drop(lanes));
+    });
+}

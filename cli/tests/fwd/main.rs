@@ -1,0 +1,17 @@
+//! `ringport list` and `ringport fwd`, run as a user runs them, on the model and on null ports.
+
+#[path = "../linux/lab.rs"]
+#[allow(dead_code, unsafe_code)]
+mod lab;
+#[path = "../../../driver/tests/netns/mod.rs"]
+mod netns;
+
+mod faults;
+mod forwarding;
+mod hosts;
+mod refusals;
+mod run;
+mod soak;
+mod steering;
+mod stopping;
+mod verbs;
