@@ -2,9 +2,11 @@
 
 TARGET := $(or $(CARGO_TARGET_DIR),target)
 RELEASE := $(TARGET)/release
+# Every target shares one optimised build of the model.
+export RINGPORT_SIM := $(abspath $(RELEASE))/ringport-sim
 SCRIPTS = $(shell grep -rIlE '^.!/.*\b(ba)?sh$$' .ci ci)
 
-.PHONY: run release bench soak test test-workspace test-loom test-asan lint
+.PHONY: run release model bench soak test test-workspace test-loom test-asan lint
 .NOTPARALLEL:
 
 # Forwards on the model of a ConnectX for a few seconds.
@@ -16,21 +18,24 @@ release:
 	@ci/setup run
 	cargo build --locked --release -p ringport-cli -p ringport-sim -p ringport-sim-model
 
+model:
+	@ci/setup run
+	cargo build --locked --release -p ringport-sim -p ringport-sim-model
+
 # ARGS picks sections and rows: make bench ARGS='cost --only "cx5, burst 32" --profile'
 bench: release
 	@ci/setup bench
 	cargo build --locked --release -p ringport-bench
-	RINGPORT_SIM=$(abspath $(RELEASE))/ringport-sim $(RELEASE)/ringport-bench $(ARGS)
+	$(RELEASE)/ringport-bench $(ARGS)
 
 # The test of random faults at full size. SEED=N takes another course through them.
 soak: release
-	CI=true RINGPORT_SIM=$(abspath $(RELEASE))/ringport-sim \
-		RINGPORT_SOAK_PACKETS=100000000 RINGPORT_SOAK_SEED=$(or $(SEED),1) \
+	CI=true RINGPORT_SOAK_PACKETS=100000000 RINGPORT_SOAK_SEED=$(or $(SEED),1) \
 		cargo test --locked --release -p ringport-cli --test fwd soak -- --nocapture
 
 test: test-workspace test-loom test-asan
 
-test-workspace:
+test-workspace: model
 	@ci/setup test
 	cargo test --locked --workspace --no-fail-fast
 
@@ -38,7 +43,7 @@ test-loom:
 	RUSTFLAGS="--cfg loom" cargo test --locked --release --target-dir $(TARGET)/loom \
 		-p ringport-pool --lib loom
 
-test-asan:
+test-asan: model
 	ci/sanitize
 
 lint:

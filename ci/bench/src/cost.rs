@@ -18,12 +18,14 @@ const DIRECT: Row = Row {
     model: "--nic cx5",
     keys: ",mode=direct",
     testpmd: Some(""),
-    bursts: &[(256, Some(44.0)), (32, Some(64.0)), (8, None), (4, None), (1, None)],
+    bursts: &[(256, Some(44.0)), (32, Some(64.0)), (8, None), (4, None)],
 };
 const UNLIMITED: &[(u64, Option<f64>)] = &[(256, None), (32, None)];
 
 const ROWS: &[Row] = &[
     DIRECT,
+    // testpmd's vector path receives nothing in bursts of under four.
+    Row { testpmd: Some(",rx_vec_en=0"), bursts: &[(1, None)], ..DIRECT },
     Row {
         name: "direct cx4",
         model: "--nic cx4",

@@ -79,7 +79,7 @@ pub fn count(
         label.split(|c: char| !c.is_alphanumeric()).filter(|p| !p.is_empty()).collect();
     let file = bench.folder.join(parts.join("-") + ".callgrind");
     // Every doorbell is a signal under valgrind, so small bursts get a shorter window.
-    let packets = (case.burst * 2048).clamp(16_384, 65_536);
+    let packets = (case.burst * 2048).min(65_536);
     let output = Sim::new()
         .options(["--lock-step", &case.burst.to_string(), "--packets", &packets.to_string()])
         .options(["--callgrind", &file.to_string_lossy()])
@@ -91,11 +91,11 @@ pub fn count(
     let window = window.ok_or_else(|| failed("the run failed"))?;
     let profile = Profile::read(&fs::read_to_string(&file)?, |path| fs::read(path).ok())
         .filter(|p| p.instructions() > 0);
-    Ok(Count {
-        window,
-        profile: profile.ok_or_else(|| failed("the profile cannot be read"))?,
-        file,
-    })
+    let profile = profile.ok_or_else(|| failed("the profile cannot be read"))?;
+    let count = Count { window, profile, file };
+    let bytes = count.per_packet(window.descriptor_bytes);
+    eprintln!("{label}: {:.1} instructions, {bytes:.1} descriptor bytes", count.instructions());
+    Ok(count)
 }
 
 pub fn ringport(bench: &Bench, case: &Case) -> Result<Count> {
