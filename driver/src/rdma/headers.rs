@@ -23,10 +23,12 @@ fn after_tags(frame: &[u8]) -> Option<(u16, usize)> {
     Some((word(frame, end - 2)?, end))
 }
 
-/// Whether the link headers may go on past the Ethernet header. A cheap test that errs to `true`.
+/// Whether the link headers may go on past these bytes. A cheap test that errs to `true`.
 #[inline(always)]
-pub(crate) fn may_have_tags(first_type_byte: u8) -> bool {
-    matches!(first_type_byte, 0x81 | 0x88 | 0x91)
+pub(crate) fn has_long_link_header(start: [u8; 18]) -> bool {
+    // Every tag's and label's type is above 0x80ff; of the usual types only IPv6 is.
+    let stacks = |type_byte: u8| type_byte > 0x80 && type_byte != (IPV6 >> 8) as u8;
+    stacks(start[12]) && (start[12] != 0x81 || stacks(start[16]))
 }
 
 /// The length of the Ethernet header with all its tags and MPLS labels, at most `frame`'s own.
@@ -74,7 +76,13 @@ mod tests {
         assert_eq!(link_len(&frame(&[0x8100, 5, 0x8847, 1, 0x0040, 2, 0x0140])), 26);
         assert_eq!(link_len(&frame(&[0x8847])), 120);
         assert_eq!(link_len(&frame(&[0x8100])[..15]), 15);
-        assert!(TAG_TYPES.iter().chain(&MPLS_TYPES).all(|kind| may_have_tags((kind >> 8) as u8)));
+        for kind in 0..=u16::MAX {
+            for frame in [frame(&[kind, 1, 0x8100, 1]), frame(&[0x8100, 1, kind, 1])] {
+                assert!(
+                    link_len(&frame) <= 18 || has_long_link_header(*frame.first_chunk().unwrap())
+                );
+            }
+        }
     }
 
     #[test]

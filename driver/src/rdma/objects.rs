@@ -243,17 +243,21 @@ pub(crate) struct SendQp {
 unsafe impl Send for SendQp {}
 
 impl SendQp {
+    /// `with_builders` also gives it the `ibv_wr_*` calls, which not every provider has.
     pub fn new(
         cq: Cq,
         cap: sys::ibv_qp_cap,
         max_tso_header: u16,
+        with_builders: bool,
         rate_limit: Option<u32>,
     ) -> Result<Self> {
         let mut attr = sys::ibv_qp_init_attr_ex {
             send_cq: cq.raw(),
             recv_cq: cq.raw(),
             cap,
-            comp_mask: sys::IBV_QP_INIT_ATTR_MAX_TSO_HEADER * u32::from(max_tso_header > 0),
+            comp_mask: (sys::IBV_QP_INIT_ATTR_MAX_TSO_HEADER * u32::from(max_tso_header > 0))
+                | (sys::IBV_QP_INIT_ATTR_SEND_OPS_FLAGS * u32::from(with_builders)),
+            send_ops_flags: (sys::IBV_QP_EX_WITH_SEND | sys::IBV_QP_EX_WITH_TSO).into(),
             max_tso_header,
             ..Default::default()
         };

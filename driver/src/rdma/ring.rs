@@ -48,10 +48,15 @@ impl Ring {
     /// Up to `count` slots from `counter` on, stopping at the array's end.
     #[inline(always)]
     pub fn run(&mut self, counter: u32, count: usize) -> &mut [Buffer] {
+        self.run_and_pool(counter, count).0
+    }
+
+    #[inline(always)]
+    pub fn run_and_pool(&mut self, counter: u32, count: usize) -> (&mut [Buffer], &Pool) {
         let start = self.index(counter);
         let count = count.min(self.slots.len() - start);
         // SAFETY: the start is masked and the count cut to the end.
-        unsafe { self.slots.get_unchecked_mut(start..start + count) }
+        (unsafe { self.slots.get_unchecked_mut(start..start + count) }, &self.pool)
     }
 
     #[inline(always)]
@@ -67,6 +72,17 @@ impl Ring {
         // SAFETY: the index is masked.
         unsafe { *self.slots.get_unchecked_mut(index) = buffer };
         self.head = self.head.wrapping_add(1);
+    }
+
+    /// Appends buffers; the caller has checked the room.
+    #[inline(always)]
+    pub fn extend(&mut self, mut buffers: &[Buffer]) {
+        while !buffers.is_empty() {
+            let slots = self.run(self.head, buffers.len());
+            let (here, rest) = buffers.split_at(slots.len());
+            slots.copy_from_slice(here);
+            (self.head, buffers) = (self.head.wrapping_add(here.len() as u32), rest);
+        }
     }
 
     /// Frees the buffers up to `counter`, copying their handles with `copy`.

@@ -78,17 +78,14 @@ impl RxRing {
     pub fn draw(&mut self) -> (usize, usize) {
         let whole = !(self.geometry.group as usize - 1);
         let (head, wanted) = (self.ring.head, self.ring.room() as usize & whole);
-        let pool: *const Pool = &self.ring.pool;
-        let slots = self.ring.run(head, wanted);
-        // SAFETY: the pool is a field beside the slots, and the odd buffers were never posted.
-        let count = unsafe {
-            let taken = raw::take(&*pool, slots);
-            if taken < slots.len() {
-                raw::put(&*pool, &slots[taken & whole..taken]);
-                self.counters.pool_was_empty();
-            }
-            taken & whole
-        };
+        let (slots, pool) = self.ring.run_and_pool(head, wanted);
+        let taken = raw::take(pool, slots);
+        let count = taken & whole;
+        if taken < slots.len() {
+            // SAFETY: the odd buffers were just taken, and never posted.
+            unsafe { raw::put(pool, &slots[count..taken]) };
+            self.counters.pool_was_empty();
+        }
         self.ring.head = head.wrapping_add(count as u32);
         (self.ring.index(head), count)
     }

@@ -102,8 +102,8 @@ fn receive_error(rig: &mut Rig, lengths: &[usize], place: usize, trouble: usize)
     let (frames, resets) = (rig.frames(lengths.iter().copied()), rig.rx.stats().resets);
     rig.recv_all(1);
     rig.model.fault(&format!("receive-error=4,after={place}"));
-    if trouble % 3 > 0 {
-        rig.model.fault(&format!("modify-error,after={}", trouble % 3 - 1));
+    if let Some(step) = (trouble % 3).checked_sub(1) {
+        rig.model.fault(&format!("modify-error,after={step}"));
     }
     let mut held: Vec<Packet> =
         std::iter::from_fn(|| rig.pool.alloc().filter(|_| trouble >= 3)).collect();

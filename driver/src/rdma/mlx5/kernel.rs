@@ -54,8 +54,9 @@ impl Admission {
 
     #[inline(always)]
     pub fn admits(&self, frame: &Frame) -> bool {
-        (self.least[4]..=self.most[4]).contains(&frame.len)
-            && (frame.requests, frame.pool_id) == (self.least[6], self.least[7])
+        let joined = |requests: u16, pool_id: u16| u32::from(pool_id) << 16 | u32::from(requests);
+        joined(frame.requests, frame.pool_id) == joined(self.least[6], self.least[7])
+            && (self.least[4]..=self.most[4]).contains(&frame.len)
     }
 }
 

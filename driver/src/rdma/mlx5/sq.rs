@@ -114,6 +114,17 @@ impl SendRing {
         }
     }
 
+    /// Makes control segments from a block's number, an opcode and a count of units.
+    #[inline(always)]
+    pub fn ctrl_maker(&self) -> impl Fn(u32, u8, usize) -> Ctrl + use<> {
+        let qpn = self.qpn;
+        move |block, opcode, units| Ctrl {
+            opmod_idx_opcode: ((block & 0xffff) << 8 | u32::from(opcode)).to_be(),
+            qpn_ds: (qpn | units as u32).to_be(),
+            ..Ctrl::default()
+        }
+    }
+
     /// Writes the control segment of the descriptor at the head, and steps over it. `slot` is the
     /// buffer ring's slot of its first packet.
     ///
@@ -124,14 +135,25 @@ impl SendRing {
         self.newest = self.open().cast();
         // SAFETY: the caller's promise, and the index is masked.
         unsafe {
-            self.newest.write(Ctrl {
-                opmod_idx_opcode: ((self.head & 0xffff) << 8 | u32::from(opcode)).to_be(),
-                qpn_ds: (self.qpn | units as u32).to_be(),
-                ..Ctrl::default()
-            });
             *self.slots.get_unchecked_mut((self.head & self.mask) as usize) = slot;
+            self.newest.write(self.ctrl_maker()(self.head, opcode, units));
         }
         self.head = self.head.wrapping_add(units.div_ceil(UNITS_IN_A_BLOCK) as u32);
+    }
+
+    /// Steps over `count` descriptors of one block and one buffer each, from `first_slot` on.
+    ///
+    /// # Safety
+    /// They are written whole, in free blocks before the ring wraps.
+    #[inline(always)]
+    pub unsafe fn commit_blocks(&mut self, count: usize, first_slot: u32) {
+        let Some(last) = count.checked_sub(1) else { return };
+        let first = (self.head & self.mask) as usize;
+        // SAFETY: the caller's promise.
+        let slots = unsafe { self.slots.get_unchecked_mut(first..first + count) };
+        (0..).zip(slots).for_each(|(place, slot)| *slot = first_slot.wrapping_add(place));
+        self.newest = self.open().wrapping_add(last * BLOCK).cast();
+        self.head = self.head.wrapping_add(count as u32);
     }
 
     /// Hands the committed descriptors to the card, and with `signal` asks for a completion.

@@ -9,9 +9,9 @@ use super::cqe::SEND_DONE;
 use super::kernel::{Admission, Kernel};
 use super::sq::SendRing;
 use super::tx_mixed::Mixed;
-use super::wqe::{self, Data, Eth, INLINE_HEADER_AT, UNIT, UNITS_IN_A_BLOCK};
+use super::wqe::{self, BLOCK, Ctrl, Data, Eth, INLINE_HEADER_AT, UNIT, UNITS_IN_A_BLOCK};
 use crate::backend::TxPath;
-use crate::rdma::headers::{ETHERNET_HEADER, may_have_tags};
+use crate::rdma::headers::{ETHERNET_HEADER, has_long_link_header};
 use crate::rdma::objects::{Cq, CqShape, SendQp};
 use crate::rdma::ring::ORIGIN;
 use crate::rdma::tx::{Failure, Sender, TxEngine};
@@ -64,7 +64,7 @@ pub(super) fn open<K: Kernel>(setup: &QueueSetup<'_>, index: usize) -> Result<Bo
     let shape = CqShape { entries: 2 * blocks, direct: true, ..CqShape::default() };
     // With one segment, the provider makes each request one block.
     let cap = sys::ibv_qp_cap { max_send_wr: blocks, max_send_sge: 1, ..Default::default() };
-    let qp = SendQp::new(Cq::new(domain, shape)?, cap, 0, plan.rate_limits[index])?;
+    let qp = SendQp::new(Cq::new(domain, shape)?, cap, 0, false, plan.rate_limits[index])?;
     let sq = SendRing::new(&qp, FEWEST_BLOCKS as u32, shape.entries)?;
     let multi_packet = plan.features.contains(Features::MULTI_PACKET_SEND);
     let engine = DirectTx::<K> {
@@ -140,37 +140,54 @@ impl<K: Kernel> DirectTx<K> {
         let (admission, eth) =
             (self.admissions[usize::from(checksums)], Eth::new(checksums, HEADER, 0));
         let pointer_unit = (INLINE_HEADER_AT + HEADER).div_ceil(UNIT);
-        let most = (ring.ring.room() as usize).min(self.sq.room());
-        let (mut taken, mut bytes) = (0, 0);
-        for &buffer in raw::buffers(packets).iter().take(most) {
-            // SAFETY: the burst owns the buffer, an admitted frame is longer than the header,
-            // and the descriptor takes one of the free blocks.
+        let packets = raw::buffers(packets);
+        let (mut taken, most) =
+            (0, packets.len().min(ring.ring.room() as usize).min(self.sq.room()));
+        while taken < most {
+            let slot = ring.ring.head;
+            let slots = ring.ring.run(slot, (most - taken).min(self.sq.until_wrap()));
+            let (first, number, ctrl) = (self.sq.open(), self.sq.head, self.sq.ctrl_maker());
+            let (mut count, mut bytes) = (0, 0);
+            // SAFETY: the run was cut to the packets, the free slots and the free blocks. The
+            // burst owns the buffers, and an admitted frame is longer than the header.
             unsafe {
-                let record = buffer.record();
-                let (data, len) = (record.data(), usize::from(record.frame.len));
-                if !admission.admits(&record.frame)
-                    || HEADER > 0
-                        && may_have_tags(*data.add(12))
-                        && (*data.add(12) != 0x81 || may_have_tags(*data.add(16)))
-                {
-                    break;
+                while count < slots.len() {
+                    let buffer = *packets.get_unchecked(taken + count);
+                    let (frame, data) = (&buffer.record().frame, buffer.record().data());
+                    let len = usize::from(frame.len);
+                    if !admission.admits(frame)
+                        || HEADER > 0
+                            && has_long_link_header(data.cast::<[u8; SHORT_HEADER]>().read())
+                    {
+                        break;
+                    }
+                    let block = first.add(count * BLOCK);
+                    block.cast::<Ctrl>().write(ctrl(
+                        number.wrapping_add(count as u32),
+                        wqe::SEND,
+                        pointer_unit + 1,
+                    ));
+                    block.add(UNIT).cast::<Eth>().write(eth);
+                    block.add(INLINE_HEADER_AT).copy_from_nonoverlapping(data, HEADER);
+                    block.cast::<Data>().add(pointer_unit).write(Data::new(
+                        data.add(HEADER),
+                        len - HEADER,
+                        admission.lkey,
+                    ));
+                    slots[count] = buffer;
+                    (count, bytes) = (count + 1, bytes + len as u64);
                 }
-                let block = self.sq.open();
-                block.add(UNIT).cast::<Eth>().write(eth);
-                block.add(INLINE_HEADER_AT).copy_from_nonoverlapping(data, HEADER);
-                block.cast::<Data>().add(pointer_unit).write(Data::new(
-                    data.add(HEADER),
-                    len - HEADER,
-                    admission.lkey,
-                ));
-                self.sq.commit(wqe::SEND, pointer_unit + 1, ring.ring.head);
-                bytes += len as u64;
+                self.sq.commit_blocks(count, slot);
             }
-            ring.ring.push(buffer);
-            taken += 1;
+            let whole = count == slots.len();
+            ring.ring.head = slot.wrapping_add(count as u32);
+            ring.open_bytes += bytes;
+            taken += count;
+            if !whole {
+                break;
+            }
         }
         ring.open_packets += taken as u64;
-        ring.open_bytes += bytes;
         taken
     }
 

@@ -40,7 +40,9 @@ struct VerbsRx {
     requests: Vec<ibv_recv_wr>,
     /// One for each slot of the ring.
     segments: Vec<ibv_sge>,
-    /// Verbs cannot look without taking, so `arm` leaves what it found here.
+    /// Every frame is one buffer, and needs nothing but its length.
+    plain: bool,
+    /// Verbs cannot look without taking, so a completion that was only looked at waits here.
     early: Option<Completion>,
     wq: Arc<WorkQueue>,
 }
@@ -93,6 +95,7 @@ pub(crate) fn open(setup: &QueueSetup<'_>, index: usize) -> Result<Box<dyn Unste
         post: required(post)?,
         requests,
         segments,
+        plain: geometry.group == 1 && !marks && !stamps,
         early: None,
         wq: wq.clone(),
     };
@@ -100,6 +103,63 @@ pub(crate) fn open(setup: &QueueSetup<'_>, index: usize) -> Result<Box<dyn Unste
 }
 
 impl VerbsRx {
+    /// Takes frames of one buffer that need nothing but their length, until there are none or
+    /// `out` is full. Any other completion is left in `early`.
+    #[inline(always)]
+    fn poll_plain(&mut self, ring: &mut RxRing, out: &mut [Buffer], polled: &mut Polled) {
+        let (cq, next_poll, read_len, blank) = (self.cq, self.next_poll, self.read_len, ring.blank);
+        let (tail, most) = (ring.ring.tail, out.len().min(ring.ring.len() as usize));
+        let (mut count, mut bytes) = (0, 0);
+        // SAFETY: the CQ is alive and ours, and fields are read only inside a successful poll.
+        // Each success passes us the next posted buffer, and the loop ends with those or `out`.
+        unsafe {
+            if most == 0 || (self.start_poll)(cq, &mut Default::default()) != 0 {
+                return;
+            }
+            loop {
+                if (*cq).status != sys::IBV_WC_SUCCESS {
+                    self.early = Some(self.current());
+                    break;
+                }
+                let (len, buffer) =
+                    (read_len(cq) as u16, ring.ring.get(tail.wrapping_add(count as u32)));
+                buffer.record_mut().frame = Frame { len, ..blank };
+                *out.get_unchecked_mut(count) = buffer;
+                (count, bytes) = (count + 1, bytes + u64::from(len));
+                if count == most || next_poll(cq) != 0 {
+                    break;
+                }
+            }
+            (self.end_poll)(cq);
+        }
+        ring.ring.tail = tail.wrapping_add(count as u32);
+        *polled = Polled { packets: count, bytes };
+    }
+
+    /// # Safety
+    /// A poll is open, and has found a completion.
+    #[inline(always)]
+    unsafe fn current(&self) -> Completion {
+        let cq = self.cq;
+        // SAFETY: the caller's promise.
+        unsafe {
+            match (*cq).status {
+                status @ sys::IBV_WC_SUCCESS => Completion {
+                    status,
+                    detail: (self.read_len)(cq),
+                    mark: self.read_mark.map_or(0, |read| read(cq)),
+                    timestamp: self.read_timestamp.map_or(0, |read| read(cq)),
+                },
+                status => Completion {
+                    status,
+                    detail: (self.read_vendor_error)(cq),
+                    mark: 0,
+                    timestamp: 0,
+                },
+            }
+        }
+    }
+
     /// Hands completions to `take` until there are none, or it returns false.
     #[inline(always)]
     fn each(&mut self, mut take: impl FnMut(Completion) -> bool) {
@@ -112,27 +172,7 @@ impl VerbsRx {
             if (self.start_poll)(cq, &mut Default::default()) != 0 {
                 return;
             }
-            loop {
-                let status = (*cq).status;
-                let completion = if status == sys::IBV_WC_SUCCESS {
-                    Completion {
-                        status,
-                        detail: (self.read_len)(cq),
-                        mark: self.read_mark.map_or(0, |read| read(cq)),
-                        timestamp: self.read_timestamp.map_or(0, |read| read(cq)),
-                    }
-                } else {
-                    Completion {
-                        status,
-                        detail: (self.read_vendor_error)(cq),
-                        mark: 0,
-                        timestamp: 0,
-                    }
-                };
-                if !take(completion) || (self.next_poll)(cq) != 0 {
-                    break;
-                }
-            }
+            while take(self.current()) && (self.next_poll)(cq) == 0 {}
             (self.end_poll)(cq);
         }
     }
@@ -176,13 +216,17 @@ impl RxEngine for VerbsRx {
         if out.is_empty() {
             return None;
         }
+        if self.plain && self.early.is_none() {
+            self.poll_plain(ring, out, polled);
+            self.early?;
+        }
         self.each(|Completion { status, detail, mark, timestamp }| {
             if status != sys::IBV_WC_SUCCESS || !ring.can_hold(detail, group) {
                 halted =
                     ring.failed(fault(status, detail, ring.geometry.descriptor(ring.ring.tail)));
                 return halted.is_none();
             }
-            let marked = if mark == 0 { 0 } else { status::MARKED };
+            let marked = if mark == 0 || mark == 0xff_ffff { 0 } else { status::MARKED };
             let first = Frame { status: stamped | marked, ..ring.blank };
             // SAFETY: the card has completed the frame, which was seen to fit, and the closure
             // stops before `out` is full.

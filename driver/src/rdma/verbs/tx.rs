@@ -1,4 +1,4 @@
-//! Sending through `ibv_post_send`.
+//! Sending through `ibv_post_send`, or the cheaper `ibv_wr_*` calls where they will do.
 //!
 //! Verbs cannot ask for a completion without sending, so the last packet of every burst asks for
 //! one. That way an idle queue gets all its buffers back.
@@ -7,12 +7,14 @@ use std::ffi::c_int;
 use std::mem::MaybeUninit;
 use std::ptr;
 
+use ringport_pool::raw;
+
 use super::{fault, refused, required};
 use crate::backend::TxPath;
 use crate::rdma::QueueSetup;
 use crate::rdma::headers::LONGEST_HEADERS;
 use crate::rdma::objects::{Cq, CqShape, SendQp};
-use crate::rdma::sys::{self, ibv_cq, ibv_qp, ibv_send_wr, ibv_sge};
+use crate::rdma::sys::{self, ibv_cq, ibv_qp, ibv_qp_ex, ibv_send_wr, ibv_sge};
 use crate::rdma::tx::{Failure, Sender, TxEngine};
 use crate::rdma::tx_ring::{Checked, TxRing, pieces};
 use crate::{DropReason, Error, Features, Packet, Result};
@@ -22,7 +24,30 @@ use crate::{DropReason, Error, Features, Packet, Result};
 const SHORTEST_SEND: usize = 18;
 static PADDING: [u8; SHORTEST_SEND] = [0; SHORTEST_SEND];
 
+/// The `ibv_wr_*` calls, which write each descriptor with no request in between.
+#[derive(Clone, Copy)]
+struct Builders {
+    qp: *mut ibv_qp_ex,
+    start: unsafe extern "C" fn(*mut ibv_qp_ex),
+    send: unsafe extern "C" fn(*mut ibv_qp_ex),
+    set_segment: unsafe extern "C" fn(*mut ibv_qp_ex, u32, u64, u32),
+    complete: unsafe extern "C" fn(*mut ibv_qp_ex) -> c_int,
+}
+
+impl Builders {
+    fn of(qp: &SendQp) -> Option<Self> {
+        // SAFETY: the QP is alive, and the call gives null if it was made without them.
+        let (qp, table) = unsafe {
+            let extended = (qp.cq.domain.context.verbs.ibv_qp_to_qp_ex)(qp.raw());
+            (extended, extended.as_ref()?)
+        };
+        let (start, complete) = (table.wr_start?, table.wr_complete?);
+        Some(Self { qp, start, send: table.wr_send?, set_segment: table.wr_set_sge?, complete })
+    }
+}
+
 struct VerbsTx {
+    builders: Option<Builders>,
     qp: *mut ibv_qp,
     cq: *mut ibv_cq,
     post: unsafe extern "C" fn(*mut ibv_qp, *mut ibv_send_wr, *mut *mut ibv_send_wr) -> c_int,
@@ -69,7 +94,8 @@ pub(crate) fn open(setup: &QueueSetup<'_>, index: usize) -> Result<Box<dyn TxPat
         ..Default::default()
     };
     let cq = Cq::new(setup.domain, CqShape { entries: 2 * size as u32, ..CqShape::default() })?;
-    let qp = SendQp::new(cq, cap, tso_header as u16, plan.rate_limits[index])?;
+    let with_builders = setup.domain.context.mlx5.is_some() && plan.inline == 0;
+    let qp = SendQp::new(cq, cap, tso_header as u16, with_builders, plan.rate_limits[index])?;
 
     let mut requests = vec![ibv_send_wr::default(); size];
     let first = requests.as_mut_ptr();
@@ -80,6 +106,7 @@ pub(crate) fn open(setup: &QueueSetup<'_>, index: usize) -> Result<Box<dyn TxPat
     // SAFETY: the context is open.
     let ops = unsafe { (*setup.domain.context.raw()).ops };
     let engine = VerbsTx {
+        builders: with_builders.then(|| Builders::of(&qp)).flatten(),
         qp: qp.raw(),
         cq: qp.cq.raw(),
         post: required(ops.post_send)?,
@@ -96,6 +123,13 @@ pub(crate) fn open(setup: &QueueSetup<'_>, index: usize) -> Result<Box<dyn TxPat
     };
     let ring = TxRing::new(size as u32, &setup.domain.pool, plan.features);
     Ok(Sender::boxed(qp, ring, engine, setup.health, setup.settings.tx_timeout))
+}
+
+/// What an error completion must tell: the ring's slot in the high half, and the descriptor's
+/// number in the low 16 bits. Adding `request_id(1, 1)` to one gives the next.
+#[inline(always)]
+fn request_id(number: u32, slot: u32) -> u64 {
+    u64::from(slot) << 32 | u64::from(number as u16)
 }
 
 impl VerbsTx {
@@ -141,6 +175,47 @@ impl VerbsTx {
         Some(count).filter(|&count| count <= self.max_segments)
     }
 
+    /// Posts all of `packets` that fit if each is one plain segment, and returns how many.
+    #[inline(always)]
+    fn post_plain(&mut self, ring: &mut TxRing, packets: &[Packet]) -> Option<usize> {
+        let Builders { qp, start, send, set_segment, complete } = self.builders?;
+        let packets = &packets[..packets.len().min(ring.ring.room() as usize)];
+        let (last, others) = packets.split_last()?;
+        let (lengths, mut bytes) = (SHORTEST_SEND..=ring.longest_frame, 0);
+        for packet in packets {
+            let frame = &raw::record(packet).frame;
+            if frame.requests != 0 || !ring.owns(packet) || !lengths.contains(&frame.len.into()) {
+                return None;
+            }
+            bytes += u64::from(frame.len);
+        }
+        let (lkey, first) = (self.lkey, request_id(self.posted, ring.ring.head));
+        // SAFETY: the QP is alive and ours, and the ring takes over the buffers just below.
+        let result = unsafe {
+            let post = move |packet: &Packet, id: u64| {
+                (*qp).wr_id = id;
+                send(qp);
+                set_segment(qp, lkey, packet.data().as_ptr() as u64, packet.data().len() as u32);
+                id.wrapping_add(request_id(1, 1))
+            };
+            start(qp);
+            (*qp).wr_flags = 0;
+            let id = others.iter().fold(first, |id, packet| post(packet, id));
+            (*qp).wr_flags = sys::IBV_SEND_SIGNALED;
+            post(last, id);
+            complete(qp)
+        };
+        if result != 0 {
+            self.refusal =
+                Some(Failure { fault: refused(self.posted as u16), slot: ring.ring.tail });
+        }
+        ring.ring.extend(raw::buffers(packets));
+        (ring.open_packets, ring.open_bytes) = (packets.len() as u64, bytes);
+        self.posted = self.posted.wrapping_add(packets.len() as u32);
+        ring.checkpoint(self.posted);
+        Some(packets.len())
+    }
+
     /// Posts the first `count` requests, the last of them signalled.
     #[inline(always)]
     fn submit(&mut self, ring: &mut TxRing, count: usize) {
@@ -157,7 +232,7 @@ impl VerbsTx {
             (*last).next = last.add(1);
             if result != 0 {
                 // What came before it in the burst is posted, but will never be confirmed.
-                let fault = refused(rejected.as_ref().map_or(0, |wr| (wr.wr_id >> 32) as u16));
+                let fault = refused(rejected.as_ref().map_or(0, |wr| wr.wr_id as u16));
                 self.refusal = Some(Failure { fault, slot: ring.ring.tail });
             }
         }
@@ -177,6 +252,9 @@ impl VerbsTx {
 impl TxEngine for VerbsTx {
     #[inline(always)]
     fn post(&mut self, ring: &mut TxRing, packets: &[Packet]) -> usize {
+        if let Some(taken) = self.post_plain(ring, packets) {
+            return taken;
+        }
         let (mut taken, mut count, mut segments) = (0, 0, self.segments.as_mut_ptr());
         for packet in packets {
             if !ring.owns(packet) {
@@ -188,7 +266,7 @@ impl TxEngine for VerbsTx {
                 Ok(checked) => unsafe {
                     let request = &mut *self.requests.as_mut_ptr().add(count);
                     let number = self.posted.wrapping_add(count as u32);
-                    request.wr_id = u64::from(number) << 32 | u64::from(ring.ring.head);
+                    request.wr_id = request_id(number, ring.ring.head);
                     (request.opcode, request.sg_list) = (sys::IBV_WR_SEND, segments);
                     request.send_flags = (sys::IBV_SEND_IP_CSUM * u32::from(checked.checksums))
                         | (sys::IBV_SEND_INLINE * u32::from(checked.len <= self.inline));
@@ -225,7 +303,7 @@ impl TxEngine for VerbsTx {
             && let Some(completion) = self.next_completion()
         {
             if completion.status != sys::IBV_WC_SUCCESS {
-                let (descriptor, slot) = ((completion.wr_id >> 32) as u16, completion.wr_id as u32);
+                let (descriptor, slot) = (completion.wr_id as u16, (completion.wr_id >> 32) as u32);
                 let fault = fault(completion.status, completion.vendor_err, descriptor);
                 return Some(Failure { fault, slot });
             }
