@@ -19,6 +19,8 @@ fn every_frame_length() {
     on_each_card_and_path(|model, path| {
         for variant in VARIANTS {
             let mut rig = Rig::open(model, &format!("{path},{variant}"));
+            // Alone too: one short frame sends its whole burst down another path.
+            (14..100).for_each(|len| rig.reflect([len], 1));
             for lengths in (14..=1514).collect::<Vec<_>>().chunks(100) {
                 rig.reflect(lengths.iter().copied(), 256);
             }

@@ -181,7 +181,8 @@ impl VerbsTx {
         let Builders { qp, start, send, set_segment, complete } = self.builders?;
         let packets = &packets[..packets.len().min(ring.ring.room() as usize)];
         let (last, others) = packets.split_last()?;
-        let (lengths, mut bytes) = (SHORTEST_SEND..=ring.longest_frame, 0);
+        // With these calls, libmlx5 sends a frame twice over if the inline header is all of it.
+        let (lengths, mut bytes) = (SHORTEST_SEND + 1..=ring.longest_frame, 0);
         for packet in packets {
             let frame = &raw::record(packet).frame;
             if frame.requests != 0 || !ring.owns(packet) || !lengths.contains(&frame.len.into()) {
