@@ -8,6 +8,7 @@ mod features;
 mod footprint;
 mod lock_step;
 mod profile;
+mod software;
 mod veth;
 
 use std::process::ExitCode;
@@ -21,6 +22,7 @@ const SECTIONS: &[(&str, Section)] = &[
     ("features", features::run),
     ("idle", footprint::idle),
     ("memory", footprint::memory),
+    ("software", software::run),
     ("veth", veth::run),
 ];
 
