@@ -70,6 +70,10 @@ fn compressed_sessions_of_each_length_at_each_offset() {
     Sim::new().run(|model| {
         for path in [SCALAR, VECTOR, "prefer=rx-mark"] {
             let mut rig = Rig::open(model, &format!("{path},rx-ring=64"));
+            // After a reset the CQ no longer wraps where the ring does, so a run can cross its end.
+            model.fault("receive-error,after=37");
+            rig.inject(&vec![vec![2; 60]; 38]);
+            rig.recv_all(64);
             let sessions = model.counters(0).compressed_sessions;
             for length in [2, 7, 8, 9, 16, 17, 48] {
                 model.set_compression(Compression::FixedWrapping(length));

@@ -2,7 +2,7 @@
 
 use std::any::Any;
 
-use ringport::{Burst, DropReason, Port};
+use ringport::{Burst, DropReason, Port, RxQueue};
 use ringport_sim::{Flow, Sim};
 
 use crate::rig::*;
@@ -34,7 +34,12 @@ fn handles_may_be_dropped_in_every_order_under_traffic() {
                 let (count, place) = (handles.len(), order % handles.len());
                 order /= count;
                 traffic();
+                let was_rx = handles[place].is::<Vec<RxQueue>>();
                 model.while_running(|| drop(handles.remove(place)));
+                // Its buffers are the pool's again, so the card must have let go of them.
+                assert!(
+                    !was_rx || model.receive_rings(0).iter().all(|ring| ring.buffers.is_empty())
+                );
                 traffic();
                 model.step();
             }
