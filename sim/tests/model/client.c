@@ -125,13 +125,14 @@ struct ibv_rwq_ind_table *create_table(struct ibv_context *context, word log_siz
 	return ibv_create_rwq_ind_table(context, &attr);
 }
 
-struct ibv_qp *create_rss(struct ibv_pd *pd, struct ibv_rwq_ind_table *table, word fields, uint8_t *key, word length)
+struct ibv_qp *create_rss(struct ibv_pd *pd, struct ibv_rwq_ind_table *table, word fields, uint8_t *key, word length, word flags)
 {
 	struct ibv_qp_init_attr_ex attr = {
 		.qp_type = IBV_QPT_RAW_PACKET, .pd = pd, .rwq_ind_tbl = table,
 		.comp_mask = IBV_QP_INIT_ATTR_PD | IBV_QP_INIT_ATTR_IND_TABLE | IBV_QP_INIT_ATTR_RX_HASH,
 		.rx_hash_conf = {IBV_RX_HASH_FUNC_TOEPLITZ, length, key, fields}};
-	return ibv_create_qp_ex(pd->context, &attr);
+	struct mlx5dv_qp_init_attr dv = {.comp_mask = MLX5DV_QP_INIT_ATTR_MASK_QP_CREATE_FLAGS, .create_flags = flags};
+	return mlx5dv_create_qp(pd->context, &attr, &dv);
 }
 
 struct ibv_qp *create_qp(struct ibv_pd *pd, struct ibv_cq *cq, word depth)
@@ -204,6 +205,13 @@ struct ibv_flow *create_flow(struct ibv_qp *qp, word priority, word dont_trap, s
 	}
 	rule.attr.size = end - rule.room;
 	return ibv_create_flow(qp, &rule.attr);
+}
+
+struct ibv_flow *create_default_flow(struct ibv_qp *qp, word multicast)
+{
+	struct ibv_flow_attr attr = {.type = multicast ? IBV_FLOW_ATTR_MC_DEFAULT : IBV_FLOW_ATTR_ALL_DEFAULT,
+				     .size = sizeof(attr), .port = 1};
+	return ibv_create_flow(qp, &attr);
 }
 
 /* Value 0 counts packets, and value 1 bytes. */

@@ -217,8 +217,16 @@ impl Rig {
     pub fn rss(&self, table: usize, fields: usize, key_length: usize) -> Result<usize, i32> {
         self.own(
             "ibv_destroy_qp",
-            object!(create_rss(self.pd, table, fields, KEY.as_ptr(), key_length)),
+            object!(create_rss(self.pd, table, fields, KEY.as_ptr(), key_length, 0)),
         )
+    }
+
+    pub fn rss_with_flags(&self, table: usize, fields: usize, flags: usize) -> usize {
+        self.own(
+            "ibv_destroy_qp",
+            object!(create_rss(self.pd, table, fields, KEY.as_ptr(), 40, flags)),
+        )
+        .unwrap()
     }
 
     pub fn rule(

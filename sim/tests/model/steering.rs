@@ -299,3 +299,70 @@ fn a_virtual_function_hears_only_its_own_mac_and_multicast() {
         assert_eq!(model.counters(0).dropped.other_function, 1);
     });
 }
+
+#[test]
+fn default_rules_get_what_the_kernel_leaves() {
+    Sim::new().run(|model| {
+        let rig = Rig::open(0);
+        let receiver = rig.receiver(2);
+        for (multicast, expected) in
+            [(true, [false, false, false, true]), (false, [false, false, true, true])]
+        {
+            let rule = rig
+                .own("destroy_flow", object!(create_default_flow(receiver.qp, multicast)))
+                .unwrap();
+            let frames = [mac(0), [0xff; 6], mac(1), [1; 6]]
+                .map(|to| Flow::new().destination_mac(to).frame(0, 60));
+            assert_eq!(
+                frames.map(|frame| reaches(model, &rig, [&receiver], &frame).0[0]),
+                expected
+            );
+            rig.destroy(rule);
+        }
+    });
+}
+
+#[test]
+fn inner_headers_are_hashed_and_summed_on_request() {
+    Sim::new().run(|model| {
+        const TUNNEL_OFFLOADS: usize = 1;
+        let rig = Rig::open(0);
+        let receiver = rig.receiver(1);
+        rig.rule(
+            rig.rss_with_flags(receiver.table, 1 << 31 | 0xc3, TUNNEL_OFFLOADS),
+            0,
+            false,
+            &[],
+        )
+        .unwrap();
+        let good = vxlan(
+            1,
+            Flow::new().addresses([66, 9, 149, 187], [161, 142, 100, 80]).ports(2794, 1766),
+        );
+        model.inject(0, &good);
+        let mut bad = good.clone();
+        [74, 90].into_iter().for_each(|field| bad[field] ^= 0x55);
+        let mut descriptor = body(&rig.holding(&bad).bytes());
+        descriptor[4] = 0x30;
+        rig.sender().submit(0x0a, true, &descriptor);
+        model.step();
+        assert_eq!((be32(&receiver.entry(0), 12), model.take_sent(0)), (0x51ccc178, vec![good]));
+    });
+}
+
+#[test]
+fn a_queue_pair_can_ask_to_hear_its_own_context() {
+    Sim::new().run(|model| {
+        for (flags, expected) in [(0, [0, 0]), (1 << 1, [1, 0]), (1 << 2, [0, 1])] {
+            let rig = Rig::open(0);
+            let (sender, receiver) = (rig.sender(), rig.receiver(2));
+            rig.rule(rig.rss_with_flags(receiver.table, 0, flags), 0, false, &[]).unwrap();
+            let heard = [[2; 6], [0xff; 6]].map(|to| {
+                sender.post(rig.holding(&Flow::new().destination_mac(to).frame(0, 60)), 0);
+                model.step();
+                receiver.frames().len()
+            });
+            assert_eq!(heard, expected);
+        }
+    });
+}
