@@ -7,7 +7,8 @@ const PLAIN: Case = Case { name: "plain", burst: 256, model: "", keys: "", flags
 const ADAPTIVE: Case = Case { name: "--idle adaptive", flags: "--idle adaptive", ..PLAIN };
 /// How much dearer than polling an adaptive worker may be under load.
 const ADAPTIVE_RATIO: f64 = 1.05;
-const JUMBO: &str = "--mtu 9000 --size 9018";
+/// Valgrind takes long over each of these frames. Only this card has strides that suit the driver.
+const JUMBO: &str = "--nic cx6 --mtu 9000 --size 9018 --packets 4096";
 
 const fn with_keys(name: &'static str, keys: &'static str) -> Case {
     Case { name, keys, ..PLAIN }
@@ -37,19 +38,19 @@ const CASES: &[Case] = &[
     with_keys("multi-packet=off", ",multi-packet=off"),
     Case { name: "ConnectX-6 Dx", model: "--nic cx6", ..PLAIN },
     Case {
-        name: "MTU 9000, 64 bytes, scatter",
-        model: "--mtu 9000",
+        name: "cx6, MTU 9000, 64 bytes, scatter",
+        model: "--nic cx6 --mtu 9000",
         keys: ",chains=scatter",
         ..PLAIN
     },
     Case {
-        name: "MTU 9000, 64 bytes, striding",
-        model: "--mtu 9000",
+        name: "cx6, MTU 9000, 64 bytes, striding",
+        model: "--nic cx6 --mtu 9000",
         keys: ",chains=striding",
         ..PLAIN
     },
-    Case { name: "9018 bytes, scatter", model: JUMBO, keys: ",chains=scatter", ..PLAIN },
-    Case { name: "9018 bytes, striding", model: JUMBO, keys: ",chains=striding", ..PLAIN },
+    Case { name: "cx6, 9018 bytes, scatter", model: JUMBO, keys: ",chains=scatter", ..PLAIN },
+    Case { name: "cx6, 9018 bytes, striding", model: JUMBO, keys: ",chains=striding", ..PLAIN },
 ];
 const BURSTS: [u64; 2] = [256, 32];
 

@@ -101,7 +101,7 @@ pub fn count(
 pub fn ringport(bench: &Bench, case: &Case) -> Result<Count> {
     let Case { burst, keys, flags, .. } = case;
     let [from, to] = [0, 1].map(|port| format!("rdma:mlx5_{port}{keys}"));
-    let flags = format!("--burst {burst} --huge-pages off --duration {BOUND} {flags}");
+    let flags = format!("--burst {burst} --huge-pages off --interval 0 --duration {BOUND} {flags}");
     let words: Vec<&str> =
         ["fwd", &from, &to].into_iter().chain(flags.split_whitespace()).collect();
     count(bench, case, "ringport", &bench.ringport, &words)
