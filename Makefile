@@ -7,6 +7,7 @@ export RINGPORT_SIM := $(abspath $(RELEASE))/ringport-sim
 SCRIPTS = $(shell grep -rIlE '^.!/.*\b(ba)?sh$$' .ci ci)
 
 .PHONY: run release model bench soak test test-workspace test-loom test-asan lint
+.PHONY: dist install deb check-package
 .NOTPARALLEL:
 
 # Forwards on the model of a ConnectX for a few seconds.
@@ -32,6 +33,25 @@ bench: release
 soak: release
 	CI=true RINGPORT_SOAK_PACKETS=100000000 RINGPORT_SOAK_SEED=$(or $(SEED),1) \
 		cargo test --locked --release -p ringport-cli --test fwd soak -- --nocapture
+
+# All that is installed.
+dist:
+	@ci/setup run
+	cargo build --locked --release \
+		-p ringport-cli -p ringport-sim -p ringport-sim-model -p ringport-capi
+
+# Takes DESTDIR and PREFIX. Under sudo there is often no cargo: run `make dist` first.
+install: $(if $(shell command -v cargo),dist)
+	ci/install $(RELEASE)
+
+deb: dist
+	@ci/setup deb
+	ci/deb $(RELEASE) $(TARGET)/debian
+
+check-package: dist
+	@ci/setup check-package
+	ci/check-deb "$$(ci/deb $(RELEASE) $(TARGET)/debian)"
+	cargo package --locked --allow-dirty -p ringport-pool -p ringport -p ringport-cli
 
 test: test-workspace test-loom test-asan
 

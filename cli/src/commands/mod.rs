@@ -5,6 +5,7 @@ mod doctor;
 mod fwd;
 mod generate;
 mod list;
+mod manuals;
 mod replay;
 mod rfc2544;
 mod selftest;
@@ -21,6 +22,9 @@ pub enum Command {
     Doctor(doctor::Settings),
     /// Prove each data path and feature of two ports that a cable joins
     Selftest(selftest::Settings),
+    /// Write man pages and shell completions
+    #[command(hide = true)]
+    Manuals(manuals::Settings),
     /// Forward packets between pairs of ports
     Fwd(fwd::Settings),
     /// Send test traffic, and measure what comes back
@@ -41,6 +45,7 @@ impl Command {
             Self::List(settings) => list::run(&settings),
             Self::Doctor(settings) => doctor::run(&settings),
             Self::Selftest(settings) => selftest::run(&settings),
+            Self::Manuals(settings) => manuals::run(&settings),
             Self::Fwd(settings) => fwd::run(&settings),
             Self::Gen(settings) => generate::run(&settings),
             Self::Sink(settings) => sink::run(&settings),

@@ -1,0 +1,32 @@
+//! `ringport manuals`: man pages and shell completions, for whoever installs the program.
+
+use std::path::PathBuf;
+
+use clap::CommandFactory;
+use clap_complete::Shell;
+
+use crate::failure::{Failure, Result};
+
+#[derive(clap::Args)]
+pub struct Settings {
+    /// The folder to write them in
+    folder: PathBuf,
+}
+
+pub fn run(settings: &Settings) -> Result<()> {
+    let failed = |error| Failure::os(&format!("write in {}", settings.folder.display()), error);
+    // Completions would offer hidden commands, so the command is rebuilt without them.
+    let whole = crate::Cli::command();
+    let mut command = clap::Command::new("ringport")
+        .version(env!("CARGO_PKG_VERSION"))
+        .about(whole.get_about().cloned().unwrap_or_default())
+        .long_about(whole.get_long_about().cloned().unwrap_or_default())
+        .subcommand_required(true)
+        .subcommands(whole.get_subcommands().filter(|command| !command.is_hide_set()).cloned());
+    clap_mangen::generate_to(command.clone(), &settings.folder).map_err(failed)?;
+    for shell in [Shell::Bash, Shell::Fish, Shell::Zsh] {
+        clap_complete::generate_to(shell, &mut command, "ringport", &settings.folder)
+            .map_err(failed)?;
+    }
+    Ok(())
+}
