@@ -51,6 +51,8 @@ mod rate;
 mod rdma;
 mod rss;
 mod rule;
+#[cfg(feature = "smoltcp")]
+mod smoltcp_device;
 mod spec;
 mod stats;
 mod trace;
@@ -73,5 +75,7 @@ pub use ringport_pool::{
 };
 pub use rss::RssKey;
 pub use rule::{Filter, Rule};
+#[cfg(feature = "smoltcp")]
+pub use smoltcp_device::SmoltcpDevice;
 pub use stats::{DropReason, Drops, PortStats, QueueStats, Totals};
 pub use trace::Traced;
