@@ -1,3 +1,10 @@
-//! The C interface and the examples, used as their users would.
+//! The C interface, pools on a host's memory, smoltcp and the examples, used as their users would.
 
+mod built;
+mod c_programs;
+mod examples;
 mod header;
+mod host_memory;
+#[path = "../../../driver/tests/netns/mod.rs"]
+mod netns;
+mod tcp;

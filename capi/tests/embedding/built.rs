@@ -1,0 +1,80 @@
+//! Builds what the tests run: the examples, and C programs against an installed libringport.
+
+use std::env;
+use std::path::{Path, PathBuf};
+use std::process::Command;
+use std::sync::LazyLock;
+use std::time::Duration;
+
+use ringport_sim::{Output, Sim, require_program};
+
+pub const CAPI: &str = env!("CARGO_MANIFEST_DIR");
+pub const SCRATCH: &str = concat!(env!("CARGO_TARGET_TMPDIR"), "/embedding");
+pub const STRICT: &str = "-Wall -Wextra -Werror";
+
+/// The profile's folder. `cargo test` alone builds no shared library, nor another crate's examples.
+static BUILT: LazyLock<PathBuf> = LazyLock::new(|| {
+    let folder = env::current_exe().unwrap().ancestors().nth(2).unwrap().to_owned();
+    let profile = folder.file_name().unwrap().to_str().unwrap().replace("debug", "dev");
+    let targets = "-p ringport -p ringport-capi --lib --examples --features ringport/smoltcp";
+    let mut cargo = Command::new(env!("CARGO"));
+    cargo.args(["build", "--profile", &profile]).args(targets.split(' '));
+    succeed(cargo.arg("--target-dir").arg(folder.parent().unwrap()).current_dir(CAPI));
+    folder
+});
+
+static PREFIX: LazyLock<PathBuf> = LazyLock::new(|| {
+    let prefix = Path::new(SCRATCH).join("prefix");
+    succeed(Command::new(Path::new(CAPI).join("install")).arg(&*BUILT).env("PREFIX", &prefix));
+    prefix
+});
+
+/// What the command printed.
+#[track_caller]
+pub fn succeed(command: &mut Command) -> String {
+    let output = command.output().unwrap();
+    let [out, err] = [&output.stdout, &output.stderr].map(|bytes| String::from_utf8_lossy(bytes));
+    assert!(output.status.success(), "{command:?} ended with {}:\n{out}{err}", output.status);
+    out.into()
+}
+
+pub fn example(name: &str) -> PathBuf {
+    BUILT.join("examples").join(name)
+}
+
+/// Runs a shell line in the crate's folder, where pkg-config finds the library and `$LIB` is its
+/// folder. `None` skips the test.
+#[track_caller]
+pub fn shell(line: &str) -> Option<String> {
+    let lib = PREFIX.join("lib");
+    (require_program("cc") && require_program("pkg-config")).then(|| {
+        let mut shell = Command::new("sh");
+        shell.args(["-ec", line]).current_dir(CAPI).env("PKG_CONFIG_PATH", lib.join("pkgconfig"));
+        succeed(shell.env("LIB", lib).env("SCRATCH", SCRATCH))
+    })
+}
+
+/// Compiles a C program against the shared library, with pkg-config's flags for `packages`.
+#[track_caller]
+pub fn compile(source: &str, packages: &str) -> Option<PathBuf> {
+    let name = Path::new(source).file_stem().unwrap().to_str().unwrap();
+    shell(&format!(
+        "cc -g {STRICT} '{source}' -o \"$SCRATCH/{name}\" -Wl,-rpath,\"$LIB\" -pthread \
+         $(pkg-config --cflags --libs {packages})"
+    ))?;
+    Some(Path::new(SCRATCH).join(name))
+}
+
+/// Runs a program on the model, which must see nothing wrong. Both lines are split at spaces.
+#[track_caller]
+pub fn on_model(options: &str, program: &Path, arguments: &str) -> Output {
+    let sim = Sim::new().options(options.split_whitespace()).timeout(Duration::from_secs(180));
+    let output = sim.output(program, arguments.split_whitespace());
+    assert!(output.status.success(), "{options} {arguments}:\n{}{}", output.stdout, output.stderr);
+    output
+}
+
+/// The specs of the model's two ports, each taking all that arrives.
+pub fn ports(keys: &str) -> String {
+    format!("rdma:mlx5_0,receive=all{keys} rdma:mlx5_1,receive=all{keys}")
+}
