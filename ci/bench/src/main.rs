@@ -3,6 +3,7 @@
 //! Each section is a module with a row in `SECTIONS`.
 
 mod bench;
+mod c_interface;
 mod cost;
 mod features;
 mod footprint;
@@ -20,6 +21,7 @@ type Section = fn(&mut Bench) -> Result<()>;
 const SECTIONS: &[(&str, Section)] = &[
     ("cost", cost::run),
     ("features", features::run),
+    ("c", c_interface::run),
     ("idle", footprint::idle),
     ("memory", footprint::memory),
     ("software", software::run),
