@@ -50,7 +50,7 @@ fn what_the_host_or_card_lacks_is_named_with_its_remedy() {
         ("", "rdma:mlx5_0 rdma:mlx5_7", 2, &["mlx5_7", "mlx5_0", "mlx5_1"]),
         ("--fault no-cap-net-raw", PORTS, 1, &["CAP_NET_RAW", "setcap"]),
         ("--fault no-cap-net-raw,port=1", PORTS, 1, &["rdma:mlx5_1", "CAP_NET_RAW"]),
-        ("--fault no-access", PORTS, 2, &["/dev/infiniband"]),
+        ("--fault no-access", PORTS, 1, &["/dev/infiniband"]),
         ("--fault memlock=1M", PORTS, 1, &["ulimit -l"]),
         (
             "",

@@ -221,7 +221,7 @@ fn choose_geometry(
         (Some(Chains::Off), _) => Ok(scatter(1)),
         (Some(Chains::Striding), None) => Err(Error::unsupported(
             "this port lacks striding with these buffers and rings",
-            "use chains=auto; striding needs the direct mode on ConnectX-5 or later",
+            "use chains=auto; striding needs the direct mode, and a card that allows as few as 8 strides",
         )),
         (Some(Chains::Striding), Some(geometry)) => Ok(geometry),
         (None, Some(geometry)) if group > 1 => Ok(geometry),
