@@ -4,7 +4,7 @@
 //! a socket also sends from it, and the receiving thread would swallow the sender's errors.
 
 use std::os::fd::OwnedFd;
-use std::sync::{Mutex, PoisonError};
+use std::sync::{Arc, Mutex, PoisonError, Weak};
 use std::time::{Duration, Instant};
 use std::{io, mem, thread};
 
@@ -27,6 +27,9 @@ const FRAME_OVERHEAD: usize = 26;
 /// The kernel's buffers hold a head and 17 fragments.
 const MOST_FRAGMENTS: usize = 17;
 
+/// The open ports that are not in zero-copy mode, which a registration keeps for good.
+static COPYING: Mutex<Vec<Weak<Device>>> = Mutex::new(Vec::new());
+
 fn retry<T>(errno: c_int, mut attempt: impl FnMut() -> io::Result<T>) -> io::Result<T> {
     let start = Instant::now();
     loop {
@@ -45,9 +48,9 @@ pub(super) fn explained(error: Error) -> Error {
         Some(libc::EPERM | libc::EACCES) => error.with_remedy(
             "xdp needs root, or CAP_BPF, CAP_NET_ADMIN and CAP_NET_RAW outside any user namespace",
         ),
-        Some(libc::ENOBUFS) => error.with_kind(ErrorKind::Resources).with_remedy(
-            "each xdp port locks the whole pool: raise `ulimit -l`, or add CAP_IPC_LOCK",
-        ),
+        Some(libc::ENOBUFS) => error
+            .with_kind(ErrorKind::Resources)
+            .with_remedy("xdp locks the whole pool: raise `ulimit -l`, or add CAP_IPC_LOCK"),
         Some(libc::EBUSY | libc::EEXIST) => error.with_remedy(
             "another XDP program or socket has the interface: stop it (see `ip -d link`)",
         ),
@@ -135,10 +138,6 @@ impl Bound {
         let device = &mut self.device;
         let (receives, sends) = (queue < plan.rx_sockets, queue < plan.tx_queues);
         let (owner, first) = (new_socket()?, device.sockets.len());
-        if first == 0 {
-            let register = || owner.set(SOL_XDP, libc::XDP_UMEM_REG, device.umem.registration());
-            retry(libc::ENOBUFS, register).during("register the pool for AF_XDP")?;
-        }
         let second = if receives && sends { Some(new_socket()?) } else { None };
         let sender = second.as_ref().unwrap_or(&owner);
         let mut make_rings = || -> io::Result<()> {
@@ -170,7 +169,12 @@ impl Bound {
         };
         make_rings().during("make the AF_XDP rings")?;
         match device.sockets.first() {
-            None => device.most_pieces = device.bind_first(&owner, interface.mtu)?,
+            None => {
+                device.most_pieces = match device.bind_beside_another(&owner, interface.mtu)? {
+                    Some(most_pieces) => most_pieces,
+                    None => device.bind_first(&owner, interface.mtu)?,
+                }
+            }
             Some(registrar) => device.bind_shared(&owner, queue, registrar)?,
         }
         if let Some(second) = &second {
@@ -210,8 +214,44 @@ impl Device {
         bound.during("bind an AF_XDP socket")
     }
 
-    /// Settles the flags that all the others inherit, and returns the most pieces of a frame.
+    /// Lets later ports on the same pool use this one's registration of it.
+    pub fn into_shared(self) -> Arc<Self> {
+        let device = Arc::new(self);
+        if device.mode != Mode::ZeroCopy {
+            let mut devices = COPYING.lock().unwrap_or_else(PoisonError::into_inner);
+            devices.retain(|other| other.strong_count() > 0);
+            devices.push(Arc::downgrade(&device));
+        }
+        device
+    }
+
+    /// Binds by another port's registration, if one will do, and returns the most pieces of a
+    /// frame. The pool is then locked once, and the kernel sends through the very mapping that it
+    /// received through, which spares it TLB misses.
+    fn bind_beside_another(&self, socket: &Socket, mtu: usize) -> Result<Option<usize>> {
+        let devices = COPYING.lock().unwrap_or_else(PoisonError::into_inner).clone();
+        let will_do = |other: &Arc<Self>| {
+            self.mode != Mode::ZeroCopy
+                && other.umem.layout.base == self.umem.layout.base
+                && other.interface != self.interface
+                && (other.most_pieces > 1 || mtu + FRAME_OVERHEAD <= self.umem.frame_room())
+        };
+        for other in devices.iter().filter_map(Weak::upgrade).filter(will_do) {
+            match other.sockets.first().map(|registrar| self.bind_shared(socket, 0, registrar)) {
+                Some(Ok(())) => return Ok(Some(other.most_pieces)),
+                Some(Err(error)) if error.errno() == Some(libc::EBUSY) => return Err(error),
+                // Its interface may be gone.
+                _ => {}
+            }
+        }
+        Ok(None)
+    }
+
+    /// Registers the pool, settles the flags that all the other sockets inherit, and returns the
+    /// most pieces of a frame.
     fn bind_first(&self, socket: &Socket, mtu: usize) -> Result<usize> {
+        let register = || socket.set(SOL_XDP, libc::XDP_UMEM_REG, self.umem.registration());
+        retry(libc::ENOBUFS, register).during("register the pool for AF_XDP")?;
         let needed = (mtu + FRAME_OVERHEAD).div_ceil(self.umem.frame_room());
         // A card drops longer chains without a word, and is known only to take its own MTU.
         let (kind, most) = match self.mode {

@@ -187,7 +187,7 @@ impl Backend for Xdp {
         let plan = self.plan(config, interface)?;
         check_pool(pool, plan.rx_sockets * plan.rx_ring)?;
         let (bound, shortfall) = self.bind(&plan, &attachment, pool)?;
-        let device = Arc::new(bound.device);
+        let device = bound.device.into_shared();
 
         let tap = Tap {
             selection: Selection::GroupsAnd(&[]),

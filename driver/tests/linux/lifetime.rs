@@ -73,3 +73,47 @@ fn frames_that_were_never_read_are_counted() {
         );
     });
 }
+
+/// Makes this thread's sockets count against a limit on locked memory.
+#[allow(unsafe_code)]
+fn limit_locked_memory(bytes: usize) {
+    const CAP_IPC_LOCK: u32 = 14;
+    let (mut header, mut sets) = ([0x2008_0522u32, 0], [0u32; 6]);
+    // SAFETY: the pointers are to live values of the sizes that the kernel expects.
+    unsafe {
+        assert_eq!(libc::syscall(libc::SYS_capget, &raw mut header, &raw mut sets), 0);
+        sets[0] &= !(1 << CAP_IPC_LOCK);
+        assert_eq!(libc::syscall(libc::SYS_capset, &raw mut header, &raw const sets), 0);
+        let mut limit = std::mem::zeroed();
+        assert_eq!(libc::getrlimit(libc::RLIMIT_MEMLOCK, &mut limit), 0);
+        limit.rlim_cur = bytes as u64;
+        assert_eq!(libc::setrlimit(libc::RLIMIT_MEMLOCK, &limit), 0);
+    }
+}
+
+#[test]
+fn xdp_ports_lock_their_pool_once_and_outlast_one_another() {
+    isolated(|| {
+        (0..3).for_each(|n| veth(&format!("left{n}"), &format!("right{n}"), 1, 9000));
+        let (shared, other) = (pool(2048), pool(2048));
+        limit_locked_memory(shared.info().bytes * 3 / 2);
+        let open = |n, pool: &ringport::Pool| {
+            let builder = Port::builder(format!("xdp:right{n},receive=all")).rings(64, 64);
+            let (port, queues) = builder.open(pool)?;
+            Ok::<_, ringport::Error>(End { port, rx: queues.rx, tx: queues.tx, pool: pool.clone() })
+        };
+        let (first, second) = (open(0, &shared).unwrap(), open(1, &shared).unwrap());
+        let refusal = open(2, &other).map(drop).unwrap_err();
+        assert!(refusal.remedy().unwrap().contains("ulimit -l"), "{refusal}");
+
+        crate::netns::run("ip link delete right0");
+        let third = open(2, &shared).unwrap();
+        drop(first);
+        for (name, mut end) in [("left1", second), ("left2", third)] {
+            let sent = frame(SOMEONE, &[], 1, 9014);
+            Wire::new(name).send(&sent);
+            end.expect(&[sent]);
+        }
+        assert_eq!(shared.stats().in_use, 0);
+    });
+}
