@@ -65,3 +65,12 @@ pub fn wait_until(mut done: impl FnMut() -> bool) {
         std::thread::sleep(Duration::from_micros(200));
     }
 }
+
+#[test]
+fn a_missing_prerequisite_skips_except_in_ci() {
+    let absent = || ringport_sim::require_program("no-such-program");
+    Sim::new()
+        .env("CI", "false")
+        .run(|_| assert!(!absent() && ringport_sim::require_program("sh")));
+    Sim::new().env("CI", "true").run(|_| assert!(std::panic::catch_unwind(absent).is_err()));
+}

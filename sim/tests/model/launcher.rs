@@ -98,3 +98,14 @@ fn the_machine_shows_its_devices() {
         assert!(client::addresses_of("sim0").is_empty());
     });
 }
+
+#[test]
+fn an_installed_launcher_finds_the_model_in_lib() {
+    let script = "set -e; cd $RINGPORT_SIM_FOLDER; mkdir bin lib; cp $RINGPORT_SIM bin; unset LD_PRELOAD
+                  bin/ringport-sim -- true || echo $?
+                  cp $(dirname $RINGPORT_SIM)/libringport_model.so lib || cp $(dirname $RINGPORT_SIM)/../lib/libringport_model.so lib
+                  bin/ringport-sim -- cat /sys/class/net/sim0/mtu";
+    let output = Sim::new().output("sh", ["-c", script]);
+    assert_eq!(output.stdout, "125\n1500\n", "{}", output.stderr);
+    assert!(output.stderr.contains("build it with `cargo build -p ringport-sim-model`"));
+}
