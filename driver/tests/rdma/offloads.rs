@@ -25,9 +25,16 @@ fn checksum_places(flow: &Flow) -> (Option<usize>, usize) {
 
 #[test]
 fn metadata_is_the_same_with_and_without_compression_wherever_a_bad_checksum_is() {
-    Sim::new().compression(Compression::Fixed(64)).run(|model| {
+    Sim::new().nic(Nic::Cx6).compression(Compression::Fixed(64)).run(|model| {
         let mut results = Vec::new();
-        for keys in [SCALAR, VECTOR, "compress=off", "compress=off,vector=off", "prefer=rx-mark"] {
+        for keys in [
+            SCALAR,
+            VECTOR,
+            "compress=off",
+            "compress=off,vector=off",
+            "prefer=rx-mark",
+            "chains=striding",
+        ] {
             let mut rig = Rig::open(model, &format!("{keys},require=rx-checksum+rx-hash"));
             let mut hashes = Vec::new();
             for (flow, bad) in
@@ -225,25 +232,29 @@ fn tags_are_stripped_and_put_back_exactly() {
 #[test]
 fn timestamps_follow_the_card_s_clock() {
     for nic in [Nic::Cx5, Nic::Cx6] {
-        on_each_path(Sim::new().nic(nic), |model, path| {
-            let mut rig = Rig::open(model, &format!("{path},require=rx-timestamp"));
-            assert!(
-                rig.port.info().clock.is_some()
-                    && !rig.port.info().features.contains(Features::COMPRESSION)
-            );
-            let gaps = [5_000, 1_000_000, 300_000_000];
-            for gap in [1000].into_iter().chain(gaps) {
-                model.inject(0, &Flow::new().frame(gap, 60));
-                model.advance(Duration::from_nanos(gap));
-            }
-            let times: Vec<u64> =
-                rig.recv_all(8).iter().map(|packet| packet.timestamp().unwrap()).collect();
-            assert_eq!(times.len(), 4);
-            for (pair, gap) in times.windows(2).zip(gaps) {
-                assert!((pair[1] - pair[0]).abs_diff(gap) < 100, "{times:?}");
-            }
-            rig.finish();
-        });
+        // On the second card, frames take the path for chains.
+        on_each_path(
+            Sim::new().nic(nic).mtu(if nic == Nic::Cx5 { 1500 } else { 9000 }),
+            |model, path| {
+                let mut rig = Rig::open(model, &format!("{path},rx-ring=64,require=rx-timestamp"));
+                assert!(
+                    rig.port.info().clock.is_some()
+                        && !rig.port.info().features.contains(Features::COMPRESSION)
+                );
+                let gaps = [5_000, 1_000_000, 300_000_000];
+                for gap in [1000].into_iter().chain(gaps) {
+                    model.inject(0, &Flow::new().frame(gap, 60));
+                    model.advance(Duration::from_nanos(gap));
+                }
+                let times: Vec<u64> =
+                    rig.recv_all(8).iter().map(|packet| packet.timestamp().unwrap()).collect();
+                assert_eq!(times.len(), 4);
+                for (pair, gap) in times.windows(2).zip(gaps) {
+                    assert!((pair[1] - pair[0]).abs_diff(gap) < 100, "{times:?}");
+                }
+                rig.finish();
+            },
+        );
     }
 }
 

@@ -67,8 +67,8 @@ fn every_offset_in_a_small_ring_with_every_count() {
 
 #[test]
 fn compressed_sessions_of_each_length_at_each_offset() {
-    Sim::new().run(|model| {
-        for path in [SCALAR, VECTOR, "prefer=rx-mark"] {
+    Sim::new().nic(Nic::Cx6).run(|model| {
+        for path in [SCALAR, VECTOR, "prefer=rx-mark", "chains=striding"] {
             let mut rig = Rig::open(model, &format!("{path},rx-ring=64"));
             // After a reset the CQ no longer wraps where the ring does, so a run can cross its end.
             model.fault("receive-error,after=37");

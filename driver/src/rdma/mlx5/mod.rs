@@ -8,6 +8,7 @@ mod avx2;
 mod barrier;
 mod cq;
 mod cqe;
+mod extras;
 mod kernel;
 #[cfg(target_arch = "aarch64")]
 mod neon;

@@ -12,20 +12,18 @@ use ringport_pool::raw::{self, Buffer, Frame, status};
 
 use super::cq::CompletionRing;
 use super::cqe::{COMPRESSED, Cqe, MINIS_IN_A_SLOT, Mini, RECEIVED, strided};
+use super::extras::Extras;
 use super::kernel::{Kernel, Posting, Reading};
 use super::wqe::Data;
 use super::{barrier, expose, unexpected};
-use crate::rdma::device::ReadClock;
 use crate::rdma::objects::{Cq, CqShape, WorkQueue};
 use crate::rdma::rx::{Polled, Receiver, RxEngine, Unsteered};
 use crate::rdma::rx_ring::{FLUSHED, RxRing};
 use crate::rdma::{QueueSetup, sys};
 use crate::{Fault, Features, Result};
 
-/// Set where every frame is one buffer and needs no more than a completion's first fields.
-const SIMPLE: bool = true;
-
-struct DirectRx<K, const IS_SIMPLE: bool> {
+/// `CHAINS` is set where a frame may take several buffers, and `EXTRAS` for marks or timestamps.
+struct DirectRx<K, const CHAINS: bool, const EXTRAS: bool> {
     cq: CompletionRing,
     /// How much of the session at the CQ's index is read, and its length; both 0 if there is none.
     read: u32,
@@ -36,21 +34,21 @@ struct DirectRx<K, const IS_SIMPLE: bool> {
     segments: *mut Data,
     record: *mut u32,
     posting: Posting,
-    marks: bool,
-    clock: Option<ReadClock>,
+    extras: Extras,
     wq: Arc<WorkQueue>,
     kernel: PhantomData<K>,
 }
 
 // SAFETY: the pointers are into a WQ that the engine keeps alive.
-unsafe impl<K: Send, const S: bool> Send for DirectRx<K, S> {}
+unsafe impl<K: Send, const C: bool, const E: bool> Send for DirectRx<K, C, E> {}
 
 pub(super) fn open<K: Kernel>(setup: &QueueSetup<'_>, index: usize) -> Result<Box<dyn Unsteered>> {
     let extras = setup.plan.features.intersects(Features::RX_MARK | Features::RX_TIMESTAMP);
-    if setup.plan.geometry.group == 1 && !extras {
-        DirectRx::<K, SIMPLE>::open(setup, index)
-    } else {
-        DirectRx::<K, { !SIMPLE }>::open(setup, index)
+    match (setup.plan.geometry.group > 1, extras) {
+        (false, false) => DirectRx::<K, false, false>::open(setup, index),
+        (false, true) => DirectRx::<K, false, true>::open(setup, index),
+        (true, false) => DirectRx::<K, true, false>::open(setup, index),
+        (true, true) => DirectRx::<K, true, true>::open(setup, index),
     }
 }
 
@@ -58,9 +56,8 @@ fn reading(blank: Frame, features: Features) -> Reading {
     let when = |feature, bits| if features.contains(feature) { bits } else { 0 };
     let ip = status::IPV4 | status::IPV6;
     let verdicts = ip | status::IP_OK | status::L4_OK | status::L4_TYPE | status::FRAGMENT;
-    let status = when(Features::RX_HASH, status::HASHED)
-        | when(Features::RX_CHECKSUM, status::CHECKED)
-        | when(Features::RX_TIMESTAMP, status::STAMPED);
+    let status =
+        when(Features::RX_HASH, status::HASHED) | when(Features::RX_CHECKSUM, status::CHECKED);
     let status_mask = when(Features::RX_HASH, ip)
         | when(Features::RX_CHECKSUM, verdicts)
         | when(Features::RX_VLAN_STRIP, status::VLAN_STRIPPED);
@@ -73,7 +70,7 @@ struct Arrival<'a> {
     mini: Mini,
 }
 
-impl<K: Kernel, const IS_SIMPLE: bool> DirectRx<K, IS_SIMPLE> {
+impl<K: Kernel, const CHAINS: bool, const EXTRAS: bool> DirectRx<K, CHAINS, EXTRAS> {
     fn open(setup: &QueueSetup<'_>, index: usize) -> Result<Box<dyn Unsteered>> {
         let (geometry, features, domain) = (setup.plan.geometry, setup.plan.features, setup.domain);
         let stamps = features.contains(Features::RX_TIMESTAMP);
@@ -123,8 +120,7 @@ impl<K: Kernel, const IS_SIMPLE: bool> DirectRx<K, IS_SIMPLE> {
             segments,
             record: found.dbrec,
             posting: Posting::new(&layout, geometry.segment, domain.lkey),
-            marks: features.contains(Features::RX_MARK),
-            clock: domain.context.clock_reader().filter(|_| stamps),
+            extras: Extras::new(&domain.context, features),
             wq: wq.clone(),
             kernel: PhantomData,
         };
@@ -210,7 +206,7 @@ impl<K: Kernel, const IS_SIMPLE: bool> DirectRx<K, IS_SIMPLE> {
     }
 
     #[inline(always)]
-    fn poll_simple(
+    fn poll_singles(
         &mut self,
         ring: &mut RxRing,
         out: &mut [Buffer],
@@ -243,11 +239,20 @@ impl<K: Kernel, const IS_SIMPLE: bool> DirectRx<K, IS_SIMPLE> {
             let slots = ring.ring.run(tail, most);
             // SAFETY: both arrays have room for the run, whose buffers the completions make ours.
             let (count, bytes) = unsafe {
-                let to = out.as_mut_ptr().add(polled.packets);
-                match full {
+                let (to, entry) =
+                    (out.as_mut_ptr().add(polled.packets), self.cq.slot(self.cq.index));
+                let (count, bytes) = match full {
                     None => self.read_session(slots.as_ptr(), to, slots.len()),
                     Some(op_own) => self.read_run(op_own, slots.as_ptr(), to, slots.len()),
+                };
+                if EXTRAS {
+                    // The entries stay ours until they are published; a session's is its title.
+                    let (extras, step) = (self.extras, usize::from(full.is_some()));
+                    for place in 0..count {
+                        extras.add(&*entry.add(place * step), (*to.add(place)).record_mut());
+                    }
                 }
+                (count, bytes)
             };
             ring.ring.tail = tail.wrapping_add(count as u32);
             polled.packets += count;
@@ -301,7 +306,6 @@ impl<K: Kernel, const IS_SIMPLE: bool> DirectRx<K, IS_SIMPLE> {
         &self,
         ring: &mut RxRing,
         Arrival { entry, mini }: Arrival<'_>,
-        clock: Option<&sys::mlx5dv_clock_info>,
     ) -> Result<Option<(Buffer, u32)>, Fault> {
         let count = u32::from_be(mini.byte_cnt);
         let (len, used, filler) = match (ring.geometry.striding, count & strided::FILLER != 0) {
@@ -323,37 +327,25 @@ impl<K: Kernel, const IS_SIMPLE: bool> DirectRx<K, IS_SIMPLE> {
             let first =
                 Frame { hash: u32::from_be(mini.rx_hash_result), ..self.reading.template(entry) };
             let buffer = ring.take_frame(len, used, first);
-            let record = buffer.record_mut();
-            if let Some(mark) = entry.mark().filter(|_| self.marks) {
-                (record.mark, record.frame.status) = (mark, record.frame.status | status::MARKED);
-            }
-            match clock {
-                Some(clock) => {
-                    record.timestamp = nanoseconds(clock, u64::from_be_bytes(entry.timestamp))
-                }
-                None => record.frame.status &= !status::STAMPED,
+            if EXTRAS {
+                self.extras.add(entry, buffer.record_mut());
             }
             Ok(Some((buffer, len)))
         }
     }
 
     #[inline(always)]
-    fn poll_general(
+    fn poll_chains(
         &mut self,
         ring: &mut RxRing,
         out: &mut [Buffer],
         polled: &mut Polled,
     ) -> Option<Fault> {
-        let clock = self.clock.and_then(|read| {
-            let mut clock = sys::mlx5dv_clock_info::default();
-            // SAFETY: the context is open. The call only reads a page that the kernel shares.
-            (unsafe { read(self.wq.cq.domain.context.raw(), &mut clock) } == 0).then_some(clock)
-        });
         while let Some(place) = out.get_mut(polled.packets) {
             let outcome = self.next(
                 #[inline(always)]
                 |engine, arrival| match arrival {
-                    Ok(arrival) => engine.deliver(ring, arrival, clock.as_ref()),
+                    Ok(arrival) => engine.deliver(ring, arrival),
                     Err(fault) => ring.failed(fault).map_or(Ok(None), Err),
                 },
             );
@@ -406,18 +398,7 @@ impl<K: Kernel, const IS_SIMPLE: bool> DirectRx<K, IS_SIMPLE> {
     }
 }
 
-/// Converts the card's free-running cycle count by the kernel's latest calibration.
-#[inline(always)]
-fn nanoseconds(clock: &sys::mlx5dv_clock_info, cycles: u64) -> u64 {
-    // The counter is narrower than 64 bits, and the frame may be older than the calibration.
-    let unused = clock.mask.leading_zeros();
-    let elapsed =
-        (cycles.wrapping_sub(clock.last_cycles).wrapping_shl(unused) as i64).wrapping_shr(unused);
-    let scaled = i128::from(elapsed) * i128::from(clock.mult) + i128::from(clock.frac);
-    clock.nsec.wrapping_add(scaled.wrapping_shr(clock.shift) as u64)
-}
-
-impl<K: Kernel, const IS_SIMPLE: bool> RxEngine for DirectRx<K, IS_SIMPLE> {
+impl<K: Kernel, const CHAINS: bool, const EXTRAS: bool> RxEngine for DirectRx<K, CHAINS, EXTRAS> {
     #[inline(always)]
     fn enter<R>(body: impl FnOnce() -> R) -> R {
         K::enter(body)
@@ -425,11 +406,11 @@ impl<K: Kernel, const IS_SIMPLE: bool> RxEngine for DirectRx<K, IS_SIMPLE> {
 
     #[inline(always)]
     fn refill(&mut self, ring: &mut RxRing) -> Result<(), Fault> {
-        if !(IS_SIMPLE && self.post_cached(ring)) || ring.ring.room() >= ring.batch {
+        if CHAINS || !self.post_cached(ring) || ring.ring.room() >= ring.batch {
             self.post_drawn(ring);
         }
         let head = ring.ring.head;
-        let descriptors = if IS_SIMPLE { head as u16 } else { ring.geometry.descriptor(head) };
+        let descriptors = if CHAINS { ring.geometry.descriptor(head) } else { head as u16 };
         barrier::to_device();
         // SAFETY: the record lives as long as the WQ.
         unsafe { self.record.write_volatile(u32::from(descriptors).to_be()) };
@@ -446,10 +427,13 @@ impl<K: Kernel, const IS_SIMPLE: bool> RxEngine for DirectRx<K, IS_SIMPLE> {
         if self.session == 0 {
             self.cq.peek()?;
         }
-        let fault = if IS_SIMPLE {
-            self.poll_simple(ring, out, polled)
+        if EXTRAS {
+            self.extras.calibrate(&self.wq.cq.domain.context);
+        }
+        let fault = if CHAINS {
+            self.poll_chains(ring, out, polled)
         } else {
-            self.poll_general(ring, out, polled)
+            self.poll_singles(ring, out, polled)
         };
         self.cq.publish();
         fault
@@ -472,26 +456,5 @@ impl<K: Kernel, const IS_SIMPLE: bool> RxEngine for DirectRx<K, IS_SIMPLE> {
 
     fn describe(&self) -> String {
         format!("{}\nsession: {} of {} read", self.cq.describe(), self.read, self.session)
-    }
-}
-
-#[cfg(test)]
-mod tests {
-    use super::*;
-
-    #[test]
-    fn timestamps_convert_on_both_sides_of_the_calibration_and_of_a_wrap() {
-        let mask = (1 << 41) - 1;
-        let clock = sys::mlx5dv_clock_info {
-            nsec: 1_000_000,
-            last_cycles: mask - 9,
-            frac: 0,
-            mult: 5 << 22,
-            shift: 23,
-            mask,
-        };
-        assert_eq!(nanoseconds(&clock, mask - 9), 1_000_000);
-        assert_eq!(nanoseconds(&clock, 10), 1_000_050);
-        assert_eq!(nanoseconds(&clock, mask - 109), 999_750);
     }
 }
