@@ -20,7 +20,7 @@ fn a_panic_in_a_later_run_fails_the_test() {
 #[test]
 #[should_panic(expected = "violation of `leak`")]
 fn a_leak_fails_the_test() {
-    Sim::new().run(|_| std::mem::forget(Rig::open(0)));
+    leaky().run(|_| std::mem::forget(Rig::open(0)));
 }
 
 #[test]
@@ -55,6 +55,11 @@ fn the_card_works_alone_only_while_it_is_asked_to() {
         drop(rig);
         assert!(model.objects().is_empty());
     });
+}
+
+/// For runs that leak on purpose, which a sanitizer would report before the model can.
+pub fn leaky() -> Sim {
+    Sim::new().env("LSAN_OPTIONS", "detect_leaks=0")
 }
 
 #[track_caller]

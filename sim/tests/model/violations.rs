@@ -1,6 +1,7 @@
 //! Each rule fires when it is broken, and no other rule does.
 
 use crate::client::{self, poke};
+use crate::harness::leaky;
 use crate::rig::*;
 use ringport_sim::{Flow, Model, Nic, Rule, Sim};
 
@@ -11,7 +12,8 @@ fn breaks(rule: Rule, words: &str, mistake: impl FnOnce(&Model, &Rig)) {
 
 #[track_caller]
 fn breaks_on(nic: Nic, rule: Rule, words: &str, mistake: impl FnOnce(&Model, &Rig)) {
-    Sim::new().nic(nic).expect_violation(rule).run(|model| {
+    let sim = if rule == Rule::Leak { leaky() } else { Sim::new() };
+    sim.nic(nic).expect_violation(rule).run(|model| {
         let rig = Rig::open(0);
         mistake(model, &rig);
         model.step();
@@ -308,12 +310,12 @@ fn teardown_has_an_order() {
 #[test]
 fn leaks_are_reported_at_close_and_at_exit() {
     breaks(Rule::Leak, "was closed, with 1 cq", |_, rig| rig.forget(rig.cq(4, false, 0)));
-    Sim::new().expect_violation(Rule::Leak).run(|_| std::mem::forget(Rig::open(1)));
+    leaky().expect_violation(Rule::Leak).run(|_| std::mem::forget(Rig::open(1)));
 }
 
 #[test]
 fn lenient_mode_follows_records_and_forgives_leaks_but_not_bad_keys() {
-    Sim::new().options(["--lenient"]).expect_violation(Rule::Lkey).run(|model| {
+    leaky().options(["--lenient"]).expect_violation(Rule::Lkey).run(|model| {
         let rig = Rig::open(0);
         let sender = rig.sender();
         sender.write(0x0a, true, &body(&rig.holding(&frame()).bytes()));
