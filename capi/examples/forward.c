@@ -10,11 +10,12 @@
 
 enum { LARGEST_BURST = 256, POLLS_BETWEEN_EVENTS = 1 << 16 };
 
-// One direction. Packets that the send ring had no room for wait in packets[next..end].
+// One direction. The packets that the send ring had no room for are `left`, from `next` on.
 struct lane {
     ringport_rx_queue *rx;
     ringport_tx_queue *tx;
-    int next, end;
+    ringport_packet **next;
+    size_t left;
     ringport_packet *packets[LARGEST_BURST];
 };
 
@@ -30,13 +31,20 @@ static int check(int result) {
     return result;
 }
 
-static int step(struct lane *lane, size_t burst) {
-    if (lane->next == lane->end) {
-        lane->next = 0;
-        lane->end = check(ringport_rx_recv(lane->rx, lane->packets, burst));
+static inline size_t step(struct lane *lane, size_t burst) {
+    ringport_packet **next = lane->next;
+    size_t left = lane->left;
+    if (left == 0) {
+        next = lane->packets;
+        left = check(ringport_rx_recv(lane->rx, next, burst));
     }
-    int sent = check(ringport_tx_send(lane->tx, lane->packets + lane->next, lane->end - lane->next));
-    lane->next += sent;
+    if (left == 0) {
+        check(ringport_tx_reclaim(lane->tx));
+        return 0;
+    }
+    size_t sent = check(ringport_tx_send(lane->tx, next, left));
+    lane->next = next + sent;
+    lane->left = left - sent;
     return sent;
 }
 
@@ -72,15 +80,17 @@ int main(int argc, char **argv) {
         check(ringport_port_get_tx_queue(ports[i], 0, &lanes[1 - i].tx));
     }
 
-    for (uint64_t passed = 0, polls = 1; passed < count && !interrupted; polls++) {
-        passed += step(&lanes[0], burst);
-        passed += step(&lanes[1], burst);
-        for (int i = 0; polls % POLLS_BETWEEN_EVENTS == 0 && i < 2; i++)
+    for (uint64_t passed = 0; passed < count && !interrupted;) {
+        for (int polls = 0; polls < POLLS_BETWEEN_EVENTS && passed < count && !interrupted; polls++) {
+            passed += step(&lanes[0], burst);
+            passed += step(&lanes[1], burst);
+        }
+        for (int i = 0; i < 2; i++)
             show_events(ports[i], argv[1 + i]);
     }
 
     for (struct lane *lane = lanes; lane < lanes + 2; lane++) {
-        check(ringport_packets_free(lane->packets + lane->next, lane->end - lane->next));
+        check(ringport_packets_free(lane->next, lane->left));
         check(ringport_tx_drain(lane->tx, 5000000));
     }
     for (int i = 0; i < 2; i++) {

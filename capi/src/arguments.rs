@@ -10,6 +10,7 @@ use ringport::{Burst, Packet};
 use ringport_pool::raw;
 
 use crate::boundary::{Failure, Outcome, RINGPORT_E_UNSUPPORTED};
+use crate::nulls::has_null;
 use crate::packet::ringport_packet;
 
 /// The most items in any array that is passed.
@@ -96,26 +97,6 @@ fn empty_array<T>(count: usize, name: &str) -> Outcome<NonNull<T>> {
             "`{name}` cannot have {count} items; pass at most {RINGPORT_MAX_COUNT}"
         ))),
     }
-}
-
-/// The top bit of `address - 1` is set only for null, which makes a loop that vectorises.
-#[inline(always)]
-fn any_null(addresses: &[usize]) -> bool {
-    (addresses.iter().fold(0, |seen, address| seen | address.wrapping_sub(1)) as isize) < 0
-}
-
-#[inline(always)]
-fn has_null(addresses: &[usize]) -> bool {
-    #[cfg(target_arch = "x86_64")]
-    if is_x86_feature_detected!("avx2") {
-        #[target_feature(enable = "avx2")]
-        fn with_avx2(addresses: &[usize]) -> bool {
-            any_null(addresses)
-        }
-        // SAFETY: the CPU has AVX2.
-        return unsafe { with_avx2(addresses) };
-    }
-    any_null(addresses)
 }
 
 /// The caller's packets, which it still owns.

@@ -11,6 +11,7 @@ mod events;
 mod features;
 mod host;
 mod metadata;
+mod nulls;
 mod packet;
 mod pool;
 mod port;
