@@ -51,7 +51,7 @@ deb: dist
 check-package: dist
 	@ci/setup check-package
 	ci/check-deb "$$(ci/deb $(RELEASE) $(TARGET)/debian)"
-	cargo package --locked --allow-dirty -p ringport-pool -p ringport -p ringport-cli
+	ci/check-crates
 
 test: test-workspace test-loom test-asan
 
