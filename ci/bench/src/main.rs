@@ -7,7 +7,9 @@ mod c_interface;
 mod cost;
 mod features;
 mod footprint;
+mod generator;
 mod lock_step;
+mod on_veth;
 mod profile;
 mod software;
 mod veth;
@@ -25,6 +27,11 @@ const SECTIONS: &[(&str, Section)] = &[
     ("idle", footprint::idle),
     ("memory", footprint::memory),
     ("software", software::run),
+    ("gen", generator::cost),
+    ("checksums", generator::checksums),
+    ("pacing", generator::pacing),
+    ("replay", on_veth::replay),
+    ("rfc2544", on_veth::capacity),
     ("veth", veth::run),
 ];
 
