@@ -10,10 +10,9 @@ SCRIPTS = $(shell grep -rIlE '^.!/.*\b(ba)?sh$$' .ci ci)
 .PHONY: dist install deb check-package
 .NOTPARALLEL:
 
-# Forwards on the model of a ConnectX for a few seconds.
+# A generator, the forwarder on the model of a ConnectX, and a sink, for a few seconds.
 run: release
-	$(RELEASE)/ringport-sim --wire source -- \
-		$(RELEASE)/ringport fwd rdma:mlx5_0 rdma:mlx5_1 --duration 5s
+	ci/demo $(RELEASE)
 
 release:
 	@ci/setup run

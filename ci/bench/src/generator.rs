@@ -9,6 +9,8 @@ use serde_json::Value;
 use crate::bench::{Bench, Result, in_parallel, print_table};
 use crate::lock_step::{self, Case};
 
+/// That of `gen`, and given to testpmd.
+const BURST: u64 = 256;
 const MOST_COST_RATIO: f64 = 0.5;
 const MOST_RATE_ERROR: f64 = 0.005;
 /// The FCS, the preamble and the gap.
@@ -57,7 +59,7 @@ pub fn cost(bench: &mut Bench) -> Result<()> {
     let counts = in_parallel(&rows, |&(name, model, flags, compared)| {
         // testpmd's frames are 60 bytes too, and it varies the source address over 256 values.
         let txonly = "--forward-mode=txonly --txonly-multi-flow --txpkts=60 --portmask=1";
-        let case = Case { name, burst: 256, model, keys: "", flags: txonly };
+        let case = Case { name, burst: BURST, model, keys: "", flags: txonly };
         let line = format!("gen rdma:mlx5_0 --huge-pages off --duration 300s {flags}");
         let words: Vec<&str> = line.split(' ').collect();
         let ours = lock_step::count(bench, &case, "gen", &bench.ringport, &words);
@@ -65,13 +67,12 @@ pub fn cost(bench: &mut Bench) -> Result<()> {
     });
     let mut table = Vec::new();
     for ((name, ..), (ours, theirs)) in rows.into_iter().zip(counts) {
-        let (ours, theirs) = (ours?, theirs?.map(|count| count.instructions()));
+        let (mut ours, theirs) = (ours?, theirs?.map(|count| count.instructions()));
         let ratio = theirs.map(|theirs| ours.instructions() / theirs);
-        if bench.profile {
-            ours.review(bench, name);
-        }
-        // Valgrind turns each reading of the clock into a system call, so those are not judged.
-        bench.expect(ours.profile.allocations == 0, || format!("gen, {name}: it allocates"));
+        // The clock is read once a burst, which is a system call only under valgrind.
+        let readings = ours.window.packets.div_ceil(BURST) + 1;
+        ours.profile.system_calls = ours.profile.system_calls.saturating_sub(readings);
+        ours.review(bench, &format!("gen, {name}"));
         bench.expect(ratio.is_none_or(|ratio| ratio <= MOST_COST_RATIO), || {
             format!("gen, {name}: over {MOST_COST_RATIO} of testpmd's instructions")
         });

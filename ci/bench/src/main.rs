@@ -9,9 +9,9 @@ mod features;
 mod footprint;
 mod generator;
 mod lock_step;
-mod on_veth;
 mod profile;
 mod software;
+mod timing;
 mod veth;
 
 use std::process::ExitCode;
@@ -30,8 +30,8 @@ const SECTIONS: &[(&str, Section)] = &[
     ("gen", generator::cost),
     ("checksums", generator::checksums),
     ("pacing", generator::pacing),
-    ("replay", on_veth::replay),
-    ("rfc2544", on_veth::capacity),
+    ("replay", timing::replay),
+    ("rfc2544", timing::capacity),
     ("veth", veth::run),
 ];
 

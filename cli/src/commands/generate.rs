@@ -98,7 +98,7 @@ pub fn run(settings: &Settings) -> Result<()> {
         card_rate,
         workers: &settings.workers,
         pool: &settings.pool,
-        interval: run.interval,
+        run: RunSettings { duration: None, ..run.clone() },
     })?;
     tester.check_sizes(sizes)?;
     tester.announce();

@@ -39,11 +39,11 @@ pub fn run(settings: &Settings) -> Result<()> {
         card_rate: None,
         workers: &settings.workers,
         pool: &settings.pool,
-        interval: run.interval,
+        run: run.clone(),
     })?;
     let floor = thresholds.floor(tester.link_speed())?;
     tester.announce();
-    let (received, outcome) = tester.listen(run.duration, run.count, settings.expect);
+    let (received, outcome) = tester.listen(run.count, settings.expect);
     let outcome = outcome
         .and_then(|()| thresholds.check_loss(&received))
         .and_then(|()| check_rate(floor, received.packets_per_second, received.bits_per_second));

@@ -55,6 +55,11 @@ pub fn per_second(amount: f64, seconds: f64) -> f64 {
     if seconds > 0.0 { amount / seconds } else { 0.0 }
 }
 
+/// `1 flow` or `1,000 flows`.
+pub fn flows(count: u64) -> String {
+    format!("{} flow{}", grouped(count), if count == 1 { "" } else { "s" })
+}
+
 pub fn rates(packets_per_second: f64, bits_per_second: f64) -> String {
     format!("{}, {}", scaled(packets_per_second, "pps"), scaled(bits_per_second, "bit/s"))
 }
@@ -131,9 +136,9 @@ impl SendReport {
 
     pub fn lines(&self) -> Vec<String> {
         let mut lines = vec![format!(
-            "sent {} packets in {} flows: {}",
+            "sent {} packets in {}: {}",
             grouped(self.packets),
-            grouped(self.flows),
+            flows(self.flows),
             rates(self.packets_per_second, self.bits_per_second)
         )];
         if self.unsent > 0 {

@@ -18,7 +18,7 @@ fn a_known_capacity_is_found_and_users_text_stays_text() {
         out.extend((*count <= 600).then_some(frame));
     });
     let report = folder.run(&format!(
-        "rfc2544 {INTO} {OUT_OF} --sizes 128 --duration 200ms --wait 300ms --max-rate 5kpps \
+        "rfc2544 {INTO} {OUT_OF} --sizes 128 --duration 200ms --wait 500ms --max-rate 5kpps \
          --loss 10% --precision 1% --step 25% --html r.html --csv r.csv --title {TITLE}"
     ));
     let size = &report["rfc2544"]["sizes"][0];

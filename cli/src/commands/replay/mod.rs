@@ -22,7 +22,7 @@ use crate::traffic::clock::{Clock, Idle, nanos, seconds};
 use crate::traffic::files::{self, Screen};
 use crate::traffic::latency::{Percentiles, Times, shown};
 use crate::traffic::rate::Rate;
-use crate::traffic::results::{Limit, TOLERANCE, per_second, rates};
+use crate::traffic::results::{Limit, NOTABLE_LAG, TOLERANCE, per_second, rates};
 use crate::traffic::tester::await_links;
 use crate::traffic::{BURST, solo};
 use crate::units::{grouped, parse_count, parse_duration};
@@ -94,7 +94,8 @@ impl Report {
         let mut skipped = player.source.skipped();
         skipped.extend((player.over_mtu > 0).then_some(("over_mtu", player.over_mtu)));
         let lateness_ns = player.lateness.as_ref().and_then(Times::percentiles);
-        let behind = lateness_ns.is_some_and(|it| it.p50 as f64 > TOLERANCE * ran as f64);
+        let allowed = NOTABLE_LAG.max((TOLERANCE * ran as f64) as u64);
+        let behind = lateness_ns.is_some_and(|lateness| lateness.p50 > allowed);
         let confirmed = packets as f64 / player.backlog.taken.max(1) as f64;
         Self {
             packets,

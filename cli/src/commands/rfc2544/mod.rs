@@ -14,6 +14,7 @@ use self::search::{Point, Search};
 use crate::failure::{Failure, Result};
 use crate::output;
 use crate::ports::PoolSettings;
+use crate::session::RunSettings;
 use crate::traffic::clock::nanos;
 use crate::traffic::rate::{FCS, Pace, Rate, percentage};
 use crate::traffic::results::{per_second, percent};
@@ -230,7 +231,7 @@ pub fn run(settings: &Settings) -> Result<()> {
         card_rate: None,
         workers: &settings.workers,
         pool: &settings.pool,
-        interval: Some(Duration::ZERO),
+        run: RunSettings { interval: Some(Duration::ZERO), ..RunSettings::default() },
     })?;
     settings.sizes().into_iter().try_for_each(|size| tester.check_sizes(Sizes::fixed(size)))?;
     tester.announce();

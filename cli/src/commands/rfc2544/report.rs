@@ -6,7 +6,7 @@ use super::search::{Best, Point};
 use crate::output;
 use crate::traffic::latency::{Percentiles, shown};
 use crate::traffic::rate::{FCS, wire_bits};
-use crate::traffic::results::{Limit, percent};
+use crate::traffic::results::{Limit, flows, percent};
 use crate::units::{grouped, scaled};
 
 #[derive(Debug, Serialize)]
@@ -69,7 +69,7 @@ impl Report {
         let heads = [
             "size",
             "pps at no loss",
-            "bit/s",
+            "on the wire",
             "of link",
             "limit",
             "median",
@@ -83,7 +83,7 @@ impl Report {
             let cells = [
                 Some(size.to_string()),
                 Some(grouped(zero.packets_per_second as u64)),
-                Some(scaled(zero.bits_per_second, "").trim_end().into()),
+                Some(scaled(zero.bits_per_second, "bit/s")),
                 share.map(|share| format!("{:.2}%", share * 100.0)),
                 Some(zero.limited_by.replace('_', " ")),
                 latency(|it| it.p50),
@@ -99,10 +99,10 @@ impl Report {
     /// What a reader must know to trust the table.
     pub fn notes(&self) -> Vec<String> {
         let mut notes = vec![format!(
-            "Trials of {} s, with {} flows. Median and 99% are the latency at no loss, by the {} \
+            "Trials of {} s, with {}. Median and 99% are the latency at no loss, by the {} \
              clock.",
             self.trial_seconds,
-            grouped(self.flows),
+            flows(self.flows),
             self.clock
         )];
         for limit in [Limit::Generator, Limit::Port, Limit::Receiver] {

@@ -288,19 +288,15 @@ impl Tester {
         Ok(Trial { sent, received, outcome })
     }
 
-    /// Measures any generator's traffic, for a time or a count or until the input ends.
+    /// Measures any generator's traffic, until the session, the count or the input ends.
     pub fn listen(
         &mut self,
-        duration: Option<Duration>,
         count: Option<u64>,
         expected: Option<u64>,
     ) -> (ReceiveReport, Result<()>) {
         self.start_checking(Streams::ALL);
-        let start = Instant::now();
         let outcome = self.run_workers(count, |shared| {
-            duration.is_none_or(|duration| start.elapsed() < duration)
-                && shared.inputs.load(Relaxed) > 0
-                && !shared.quota.as_ref().is_some_and(Quota::is_met)
+            shared.inputs.load(Relaxed) > 0 && !shared.quota.as_ref().is_some_and(Quota::is_met)
         });
         let (tally, missed) = (self.take_tally(), self.readings().missed);
         let expected = expected.unwrap_or(tally.spanned());

@@ -33,7 +33,8 @@ pub struct Plan<'a> {
     pub card_rate: Option<BitRate>,
     pub workers: &'a WorkerSettings,
     pub pool: &'a PoolSettings,
-    pub interval: Option<Duration>,
+    /// Its duration is for a run without trials.
+    pub run: RunSettings,
 }
 
 struct Role<'a> {
@@ -129,8 +130,8 @@ impl Tester {
         let cores = cores::choose(plan.workers.cores.as_ref(), sending + receiving, node)?;
         // Room for each burst in hand to be of frames that take several buffers.
         let pool = plan.pool.build(&found, cores.len(), (sending + cores.len()) * BURST * 2)?;
-        let run = RunSettings { interval: plan.interval, ..RunSettings::default() };
-        let (session, queues) = Session::open(pool, found, &run)?;
+
+        let (session, queues) = Session::open(pool, found, &plan.run)?;
 
         let (mut hands, mut neighbours) = (Hands::default(), Vec::new());
         for ((role, slot), Queues { rx, tx, .. }) in roles.iter().zip(&session.ports).zip(queues) {
