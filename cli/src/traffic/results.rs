@@ -85,6 +85,8 @@ pub struct SendReport {
     pub bits_per_second: f64,
     /// The most that a packet was behind its time.
     pub max_lag_ns: u64,
+    /// Sent in bursts that were [`NOTABLE_LAG`] or more behind.
+    pub delayed: u64,
     pub limited_by: Option<Limit>,
     #[serde(skip)]
     asked: Option<Pace>,
@@ -107,6 +109,7 @@ impl SendReport {
             packets_per_second: per_second(packets as f64, seconds(nanos)),
             bits_per_second: per_second(bits * share, seconds(nanos)),
             max_lag_ns: queues.iter().map(|queue| queue.worst_lag).max().unwrap_or(0),
+            delayed: queues.iter().map(|queue| queue.delayed).sum(),
             limited_by: None,
             asked,
         };

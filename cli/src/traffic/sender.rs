@@ -9,6 +9,7 @@ use super::backlog::Backlog;
 use super::builder::{Builder, Share, Traffic};
 use super::clock::SECOND;
 use super::rate::Pace;
+use super::results::NOTABLE_LAG;
 use super::schedule::Schedule;
 use crate::failure::Result;
 
@@ -39,6 +40,8 @@ pub struct Sent {
     pub blocked: u64,
     /// The most that a packet was made after its time.
     pub worst_lag: u64,
+    /// Packets in bursts that were [`NOTABLE_LAG`] or more behind.
+    pub delayed: u64,
 }
 
 pub struct Sender {
@@ -120,7 +123,9 @@ impl Sender {
                 return self.backlog.watch(tx.reclaim()? > 0, elapsed).map(|()| Some(0));
             }
             if self.schedule.is_paced() {
-                self.sent.worst_lag = self.sent.worst_lag.max(elapsed - deadline);
+                let lag = elapsed - deadline;
+                self.sent.worst_lag = self.sent.worst_lag.max(lag);
+                self.sent.delayed += if lag >= NOTABLE_LAG { self.burst.len() as u64 } else { 0 };
             }
         }
         let taken = self.backlog.offer(tx, &mut self.burst, elapsed)?;
@@ -188,7 +193,7 @@ mod tests {
             assert!(sent <= due(now + 1), "early: {sent} at {now}");
             assert!(sent >= due(now.saturating_sub(1)), "late: {sent} at {now}");
         });
-        assert_eq!(sent.packets, 1_000_000);
+        assert_eq!((sent.packets, sent.delayed), (1_000_000, 0));
         assert!(sent.nanos.abs_diff(3_333_330_000) < 20_000, "{sent:?}");
     }
 
@@ -216,6 +221,9 @@ mod tests {
         let load = Load { pace: Some(Pace::Packets(1e6)), count: None, nanos: Some(SECOND) };
         let sent = run(Sizes::fixed(64), load, || 1_000_000, |_, _| {});
         assert_eq!((sent.packets, sent.nanos), (1 + 1049 * 256, 1_050_000_000));
-        assert!(sent.worst_lag > SECOND / 2 && sent.blocked == 0, "{sent:?}");
+        assert!(
+            sent.worst_lag > SECOND / 2 && sent.blocked == 0 && sent.delayed > 268_000,
+            "{sent:?}"
+        );
     }
 }

@@ -148,7 +148,7 @@ impl Settings {
             lost: received.lost + sent.unsent,
             unsent: sent.unsent,
             missed: received.missed,
-            max_lag_ns: sent.max_lag_ns,
+            delayed: sent.delayed,
             limited_by: sent.limited_by,
             latency_ns: received.latency_ns,
             jitter_ns: received.jitter_ns,

@@ -2,9 +2,8 @@
 
 use serde::Serialize;
 
-use crate::traffic::clock::seconds;
 use crate::traffic::latency::Percentiles;
-use crate::traffic::results::{Limit, NOTABLE_LAG, TOLERANCE};
+use crate::traffic::results::{Limit, TOLERANCE};
 use crate::traffic::thresholds::is_within;
 
 /// A search that fails even at this share of its first rate ends at zero.
@@ -21,7 +20,8 @@ pub struct Point {
     pub lost: u64,
     pub unsent: u64,
     pub missed: u64,
-    pub max_lag_ns: u64,
+    /// Sent late, and so faster than the rate.
+    pub delayed: u64,
     /// Why the sender fell short, if it did.
     pub limited_by: Option<Limit>,
     pub latency_ns: Option<Percentiles>,
@@ -47,13 +47,9 @@ impl Point {
         self.packets > 0 && is_within(self.lost, self.packets, tolerance)
     }
 
-    /// Whether it would pass but for the burst in which the sender caught up after a stall.
+    /// Whether it would pass but for the bursts in which the sender caught up after stalls.
     fn is_explained_by_lag(&self, tolerance: f64) -> bool {
-        let burst = (seconds(self.max_lag_ns) * self.offered) as u64;
-        let excess = self.lost.saturating_sub(burst);
-        self.max_lag_ns >= NOTABLE_LAG
-            && !self.is_short()
-            && is_within(excess, self.packets, tolerance)
+        is_within(self.lost.saturating_sub(self.delayed), self.packets, tolerance)
     }
 
     /// What of the tester's kept it from going faster or from passing, if anything did.
@@ -197,7 +193,7 @@ mod tests {
         assert_eq!(search(Some(1e6), device(1e5, 4e5)).1, "device");
         assert_eq!(search(Some(1e6), device(0.0, 1e9)), (0.0, "device"));
         let mut steady = device(1e5, 1e9);
-        let stalling = |rate| steady(rate).map(|point| Point { max_lag_ns: 20_000_000, ..point });
+        let stalling = |rate| steady(rate).map(|point| Point { delayed: 2000, ..point });
         assert_eq!(found(Search::new(Some(1e6), stalling).throughput(0.0, 0.005)).1, "generator");
         let mut slow = device(1e5, 1e9);
         let missing = |rate| slow(rate).map(|point| Point { missed: point.lost, ..point });
