@@ -1,6 +1,7 @@
 //! The `ringport` command.
 
 mod commands;
+mod control;
 mod cores;
 mod failure;
 mod host;

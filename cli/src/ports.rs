@@ -25,7 +25,7 @@ pub enum PagePolicy {
     Off,
 }
 
-#[derive(Clone, Debug, Default, clap::Args)]
+#[derive(Clone, Debug, Default, PartialEq, Eq, clap::Args)]
 #[command(next_help_heading = "Pool")]
 pub struct PoolSettings {
     /// Buffers in the pool [default: enough for every ring and worker]

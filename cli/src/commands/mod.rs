@@ -1,6 +1,7 @@
 //! One module a command.
 
 mod capture;
+mod ctl;
 mod doctor;
 mod fwd;
 mod generate;
@@ -10,6 +11,7 @@ mod replay;
 mod rfc2544;
 mod selftest;
 mod sink;
+mod top;
 
 use crate::failure::Result;
 
@@ -27,6 +29,10 @@ pub enum Command {
     Manuals(manuals::Settings),
     /// Forward packets between pairs of ports
     Fwd(fwd::Settings),
+    /// Inspect and change a running forwarder
+    Ctl(ctl::Settings),
+    /// Watch a running forwarder's rates, drops, queues and cores
+    Top(top::Settings),
     /// Send test traffic, and measure what comes back
     Gen(generate::Settings),
     /// Measure the loss, order and latency of gen's traffic
@@ -47,6 +53,8 @@ impl Command {
             Self::Selftest(settings) => selftest::run(&settings),
             Self::Manuals(settings) => manuals::run(&settings),
             Self::Fwd(settings) => fwd::run(&settings),
+            Self::Ctl(settings) => ctl::run(settings),
+            Self::Top(settings) => top::run(&settings),
             Self::Gen(settings) => generate::run(&settings),
             Self::Sink(settings) => sink::run(&settings),
             Self::Rfc2544(settings) => rfc2544::run(&settings),

@@ -8,7 +8,7 @@ use crate::ports::Slot;
 use crate::units::scaled;
 
 /// The FCS, the preamble and the gap between frames.
-const WIRE_OVERHEAD: u64 = 24;
+pub const WIRE_OVERHEAD: u64 = 24;
 const SHORTEST_INTERVAL: Duration = Duration::from_millis(10);
 
 pub struct Live {

@@ -4,9 +4,9 @@ mod counters;
 mod live;
 mod summary;
 
-pub use counters::{Counts, PortReport};
-pub use live::Live;
-pub use summary::Summary;
+pub use counters::{Counts, PortReport, QueueReport};
+pub use live::{Live, WIRE_OVERHEAD};
+pub use summary::{PoolReport, Summary};
 
 /// Rises only when a field goes or changes its meaning.
 pub const JSON_VERSION: u32 = 1;

@@ -21,6 +21,14 @@ pub struct PoolReport {
     pub free: usize,
 }
 
+impl PoolReport {
+    pub fn new(pool: &Pool) -> Self {
+        let (info, free) = (pool.info(), pool.stats().free);
+        let (buffers, buffer_size, page_size) = (info.buffers, info.buffer_size, info.page_size);
+        Self { buffers, buffer_size, page_size, free }
+    }
+}
+
 #[derive(Debug, Serialize)]
 pub struct Summary {
     version: u32,
@@ -37,13 +45,11 @@ pub struct Summary {
 
 impl Summary {
     pub fn new(ran: Duration, ports: Vec<PortReport>, pool: &Pool) -> Self {
-        let (info, free) = (pool.info(), pool.stats().free);
-        let (buffers, buffer_size, page_size) = (info.buffers, info.buffer_size, info.page_size);
         Self {
             version: JSON_VERSION,
             seconds: ran.as_micros() as f64 / 1e6,
             ports,
-            pool: PoolReport { buffers, buffer_size, page_size, free },
+            pool: PoolReport::new(pool),
             extra: Map::new(),
             remarks: Vec::new(),
         }

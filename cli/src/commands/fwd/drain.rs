@@ -9,6 +9,10 @@ use super::plan::Spare;
 use crate::output;
 use crate::ports::Slot;
 
+/// The reasons for which `fwd` itself drops packets.
+pub const UNSENT: &str = "fwd_unsent";
+pub const NO_HEADROOM: &str = "fwd_no_headroom";
+
 /// Draining ends when nothing has left for this long, and in any case after the longer time.
 const PATIENCE: Duration = Duration::from_secs(1);
 const DEADLINE: Duration = Duration::from_secs(10);
@@ -47,8 +51,8 @@ pub fn dismantle(routes: Vec<Route>, ports: &mut [Slot], spare: &mut [Spare]) {
     for Route { tx, to, lanes } in routes {
         spare[to].tx.push(tx);
         for lane in lanes {
-            ports[to].count_drops("fwd_unsent", lane.burst.len() as u64);
-            ports[to].count_drops("fwd_no_headroom", lane.no_headroom);
+            ports[to].count_drops(UNSENT, lane.burst.len() as u64);
+            ports[to].count_drops(NO_HEADROOM, lane.no_headroom);
             spare[lane.from].rx.push(lane.rx);
         }
     }

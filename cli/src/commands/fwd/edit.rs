@@ -5,9 +5,9 @@ use ringport::{Burst, Features, MacAddr, Packet, PortInfo};
 use super::settings::MacMode;
 use crate::failure::{Failure, Result};
 
-const ADDRESSES: usize = 12;
-const TAG: usize = 4;
-const TAG_ETHERTYPE: [u8; 2] = [0x81, 0x00];
+pub const ADDRESSES: usize = 12;
+pub const TAG: usize = 4;
+pub const TAG_ETHERTYPE: [u8; 2] = [0x81, 0x00];
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 enum Addresses {

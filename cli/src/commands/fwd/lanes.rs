@@ -7,6 +7,7 @@
 use ringport::{Burst, Error, RxQueue, TxQueue};
 
 use super::edit::Edit;
+use super::tap::Tap;
 
 pub struct Lane {
     pub rx: RxQueue,
@@ -24,6 +25,8 @@ pub struct Lane {
     pub from: usize,
     pub to: usize,
     pub no_headroom: u64,
+    /// After changing it, call `Lanes::choose_loop`.
+    pub tap: Option<Box<Tap>>,
 }
 
 impl Lane {
@@ -41,6 +44,7 @@ impl Lane {
             from,
             to,
             no_headroom: 0,
+            tap: None,
         }
     }
 
@@ -51,6 +55,9 @@ impl Lane {
         self.busy_polls += 1;
         if EDIT {
             let first = self.burst.len() - count;
+            if let Some(tap) = &mut self.tap {
+                tap.copy(self.burst.get(first..).unwrap_or_default());
+            }
             self.no_headroom += self.edit.apply(&mut self.burst, first) as u64;
         }
     }
@@ -108,14 +115,28 @@ impl Lanes {
             let next = lanes.get(index + 1).map(|next| next.urgency);
             lanes[index].ends_class = next.is_some_and(|next| next != lanes[index].urgency);
         }
-        let edits = lanes.iter().any(|lane| lane.edit != Edit::NONE);
-        let run: Loop = match (edits, lanes.iter().any(|lane| lane.ends_class)) {
+        let mut this = Self { lanes, outputs, run: Self::forward::<false, false> };
+        this.choose_loop();
+        this
+    }
+
+    /// Picks the loop that does no more than the lanes need.
+    pub fn choose_loop(&mut self) {
+        let lanes = &self.lanes;
+        let edits = lanes.iter().any(|lane| lane.edit != Edit::NONE || lane.tap.is_some());
+        self.run = match (edits, lanes.iter().any(|lane| lane.ends_class)) {
             (false, false) => Self::forward::<false, false>,
             (false, true) => Self::forward::<false, true>,
             (true, false) => Self::forward::<true, false>,
             (true, true) => Self::forward::<true, true>,
         };
-        Self { lanes, outputs, run }
+    }
+
+    /// Each send queue, with its port's number.
+    pub fn outputs(&self) -> impl Iterator<Item = (usize, &TxQueue)> {
+        self.outputs.iter().enumerate().filter_map(|(output, tx)| {
+            Some((self.lanes.iter().find(|lane| lane.output == output)?.to, tx))
+        })
     }
 
     /// Takes it apart again.

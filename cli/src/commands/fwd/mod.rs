@@ -1,5 +1,6 @@
 //! `ringport fwd`: the main thread's side, which hands queues to workers and takes them back.
 
+mod config;
 mod drain;
 mod edit;
 mod idle;
@@ -9,7 +10,9 @@ mod plan;
 #[cfg(test)]
 mod priority_test;
 mod quota;
+mod service;
 mod settings;
+mod tap;
 mod worker;
 
 use std::sync::Arc;
@@ -21,6 +24,7 @@ use self::lanes::{Broken, Route};
 use self::outage::Outage;
 use self::plan::Spare;
 use self::quota::Quota;
+use self::service::Service;
 pub use self::settings::Settings;
 use self::worker::{Handle, WorkerReport};
 use crate::cores::{self, CoreList};
@@ -28,9 +32,15 @@ use crate::failure::{Failure, Result};
 use crate::session::Session;
 use crate::{output, ports};
 
-pub fn run(settings: &Settings) -> Result<()> {
+pub fn run(flags: &Settings) -> Result<()> {
+    let settings = &config::resolve(flags)?;
+    if settings.check {
+        return output::print(config::describe(settings));
+    }
+    let mut service = Service::bind(flags, settings)?;
     let mut forwarder = Forwarder::start(settings)?;
-    let outcome = forwarder.supervise();
+    let outcome = service.open(&forwarder).and_then(|()| forwarder.supervise(&mut service));
+    service.close(&forwarder);
     forwarder.session.stop_clock();
     let stopped = forwarder.stop();
     let mut summary = forwarder.session.finish();
@@ -53,12 +63,12 @@ struct Forwarder<'a> {
 
 impl<'a> Forwarder<'a> {
     fn start(settings: &'a Settings) -> Result<Self> {
-        settings.check()?;
         let found = settings.pool.probe(settings.builders())?;
         for (port, spec) in found.iter().zip(&settings.ports) {
             port.check_host_keeps_no_address(spec)?;
         }
-        let mut cores = cores::choose(settings.cores.as_ref(), 1, ports::numa_node(&found))?;
+        let workers = settings.workers.unwrap_or(1);
+        let mut cores = cores::choose(settings.cores.as_ref(), workers, ports::numa_node(&found))?;
         let lanes: usize = found.iter().map(|port| port.probe.rx_queues).sum();
         let pool = settings.pool.build(&found, cores.len(), lanes * settings.burst())?;
         let (session, queues) = Session::open(pool, found, &settings.run)?;
@@ -78,11 +88,15 @@ impl<'a> Forwarder<'a> {
             forwarder.first_worker.push(routes.iter().map(Vec::len).sum());
             routes.push(forwarder.plan(port)?);
         }
+        let allowed = cores.len();
         let unused = cores.split_off(cores.len().min(routes.iter().map(Vec::len).sum()));
         if cores.is_empty() {
             return Err(Failure::usage("no port has a receive queue", "leave out rx-queues=0"));
         }
         forwarder.session.announce();
+        if workers > allowed && workers != usize::MAX {
+            output::warn(format_args!("the cpuset has cores for {allowed} of {workers} workers"));
+        }
         if !unused.is_empty() {
             let unused = CoreList(unused);
             output::warn(format_args!("no queue is left for core {unused}; raise --queues"));
@@ -136,7 +150,7 @@ impl<'a> Forwarder<'a> {
     }
 
     /// Watches over the run until it should end.
-    fn supervise(&mut self) -> Result<()> {
+    fn supervise(&mut self, service: &mut Service) -> Result<()> {
         loop {
             let mut removed = Vec::new();
             let goes_on = self.session.tick(|port, event| {
@@ -148,9 +162,13 @@ impl<'a> Forwarder<'a> {
                     removed.push(port);
                 }
             }
+            if !removed.is_empty() {
+                service.end_probe(self);
+            }
             removed.into_iter().try_for_each(|port| self.disconnect(port))?;
             (0..self.outages.len()).try_for_each(|port| self.reconnect(port))?;
             self.print_traces()?;
+            service.attend(self)?;
             let whole = self.outages.iter().all(Option::is_none);
             let ended = whole && self.workers.iter().all(Handle::is_finished);
             if !goes_on || ended || self.quota.as_ref().is_some_and(|quota| quota.is_spent()) {

@@ -1,9 +1,13 @@
 //! What `fwd` is asked to do, whoever asks.
 
+use std::net::SocketAddr;
+use std::path::PathBuf;
 use std::time::Duration;
 
 use ringport::{MacAddr, PortBuilder, Receive, Rule};
 
+use super::config::PortEntry;
+use super::service::parse_address;
 use crate::cores::CoreList;
 use crate::failure::{Failure, Result};
 use crate::ports::{self, PoolSettings};
@@ -11,10 +15,10 @@ use crate::session::RunSettings;
 use crate::units;
 
 const DEFAULT_BURST: usize = 256;
-const LARGEST_BURST: usize = 4096;
-const MOST_PORTS: usize = 64;
+pub const LARGEST_BURST: usize = 4096;
+pub const MOST_PORTS: usize = 64;
 const DEFAULT_WAKE_DELAY: Duration = Duration::from_micros(20);
-const LONGEST_WAKE_DELAY: Duration = Duration::from_micros(4095);
+pub const LONGEST_WAKE_DELAY: Duration = Duration::from_micros(4095);
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, clap::ValueEnum)]
 pub enum MacMode {
@@ -38,12 +42,47 @@ pub enum IdleMode {
     Sleep,
 }
 
+/// The arguments whose place a configuration file takes.
+const IN_THE_FILE: [&str; 13] = [
+    "ports",
+    "cores",
+    "queues",
+    "burst",
+    "mac",
+    "next_hop",
+    "rules",
+    "idle",
+    "wake_delay",
+    "reconnect_timeout",
+    "buffers",
+    "buffer_size",
+    "huge_pages",
+];
+
 /// `Default` gives what an empty command line would.
 #[derive(Clone, Debug, Default, clap::Args)]
 pub struct Settings {
     /// Ports, which pair up in order; one alone reflects
-    #[arg(value_name = "PORT", required = true)]
+    #[arg(value_name = "PORT", required_unless_present = "config")]
     pub ports: Vec<String>,
+    /// Take the ports and settings from a TOML file; SIGHUP reloads its rules
+    #[arg(long, value_name = "FILE", conflicts_with_all = IN_THE_FILE)]
+    pub config: Option<PathBuf>,
+    /// Check the settings and stop, without opening anything
+    #[arg(long, conflicts_with = "json")]
+    pub check: bool,
+    /// Listen on this Unix socket for ctl and top
+    #[arg(long, value_name = "PATH")]
+    pub control: Option<PathBuf>,
+    /// Serve /metrics, /healthz and /readyz; a port alone means loopback
+    #[arg(long, value_name = "[ADDRESS:]PORT", value_parser = parse_address)]
+    pub metrics: Option<SocketAddr>,
+    /// From a file, one for each port.
+    #[arg(skip)]
+    pub entries: Vec<PortEntry>,
+    /// From a file: how many of the allowed cores to take, at most.
+    #[arg(skip)]
+    pub workers: Option<usize>,
     /// Cores for the workers, such as 2 or 2-5,8 [default: one, near the card]
     #[arg(long, value_name = "LIST")]
     pub cores: Option<CoreList>,
@@ -102,15 +141,31 @@ impl Settings {
         self.next_hop.get(port).or(self.next_hop.first()).copied()
     }
 
+    /// What `ctl`, `top` and the metrics call a port.
+    pub fn name(&self, port: usize) -> String {
+        self.entries.get(port).map_or_else(|| format!("port{port}"), |entry| entry.name.clone())
+    }
+
+    /// A port's own rules, then those for every port.
+    pub fn rules_of(&self, port: usize) -> Vec<Rule> {
+        let own = self.entries.get(port).into_iter().flat_map(|entry| &entry.rules);
+        own.chain(&self.rules).cloned().collect()
+    }
+
+    /// A port with all but its rules.
+    pub fn builder(&self, port: usize) -> PortBuilder {
+        let entry = self.entries.get(port);
+        let classes = entry.into_iter().flat_map(|entry| entry.classes.iter().cloned());
+        let builder = ports::builder(&self.ports[port]).receive(Receive::All);
+        let builder = classes.fold(builder, PortBuilder::class);
+        match entry.and_then(|entry| entry.queues).or(self.queues) {
+            Some(queues) => builder.queues(queues, queues),
+            None => builder,
+        }
+    }
+
     pub fn builders(&self) -> Vec<PortBuilder> {
-        let builder = |spec: &String| {
-            let builder = ports::builder(spec).receive(Receive::All).rules(self.rules.clone());
-            match self.queues {
-                Some(queues) => builder.queues(queues, queues),
-                None => builder,
-            }
-        };
-        self.ports.iter().map(builder).collect()
+        (0..self.ports.len()).map(|port| self.builder(port).rules(self.rules_of(port))).collect()
     }
 
     /// Refuses whatever is wrong without a look at any device.

@@ -11,7 +11,7 @@ use ringport::{Burst, Pool};
 use serde::Serialize;
 
 use super::idle::{Bell, Sleeper};
-use super::lanes::{Broken, Lanes, Route, Work};
+use super::lanes::{Broken, Lane, Lanes, Route, Work};
 use super::quota::Quota;
 use super::settings::Settings;
 use crate::cores;
@@ -137,6 +137,11 @@ impl Worker {
         let mut taken: Vec<_> = self.rearrange(|routes| routes.extract_if(.., touches).collect());
         taken.extend(self.parked.extract_if(.., touches));
         taken
+    }
+
+    /// Its lanes, the parked ones too.
+    pub fn all_lanes(&mut self) -> impl Iterator<Item = &mut Lane> {
+        self.lanes.lanes.iter_mut().chain(self.parked.iter_mut().flat_map(|route| &mut route.lanes))
     }
 
     /// The errors since the last call.

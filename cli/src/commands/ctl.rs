@@ -1,0 +1,200 @@
+//! `ringport ctl`: one request to a running forwarder.
+
+use std::fs;
+use std::io::{self, Write};
+use std::path::{Path, PathBuf};
+use std::time::Duration;
+
+use ringport::Rule;
+use serde_json::{Value, json};
+
+use crate::control::view::{Counts, Status};
+use crate::control::{Captured, PortRules, Probe, Request, Socket};
+use crate::failure::{Failure, Result};
+use crate::output;
+use crate::report::JSON_VERSION;
+use crate::units::{self, grouped};
+
+#[derive(clap::Args)]
+pub struct Settings {
+    #[command(subcommand)]
+    action: Action,
+    #[command(flatten)]
+    socket: Socket,
+}
+
+#[derive(clap::Args)]
+struct Ports {
+    /// One port, by its name or spec [default: all]
+    #[arg(long, value_name = "NAME", global = true)]
+    port: Option<String>,
+}
+
+#[derive(clap::Args)]
+struct Next {
+    #[command(flatten)]
+    ports: Ports,
+    /// How many packets, up to 10,000
+    #[arg(long, value_name = "N", default_value = "10", value_parser = units::parse_count::<usize>)]
+    count: usize,
+    /// How long to wait for them, up to 1h
+    #[arg(long, value_name = "TIME", default_value = "10s", value_parser = units::parse_duration)]
+    wait: Duration,
+}
+
+#[derive(clap::Subcommand)]
+enum Action {
+    /// Show the counters since the start
+    Counters {
+        /// Print the whole status as a line of JSON
+        #[arg(long)]
+        json: bool,
+    },
+    /// Show each port's link
+    Link,
+    /// List, add or remove flow rules
+    Rules {
+        #[command(subcommand)]
+        action: RuleAction,
+        #[command(flatten)]
+        ports: Ports,
+    },
+    /// Load the configuration file's rules again, and say whether that worked
+    Reload,
+    /// Show the state of the rings
+    Dump {
+        #[command(flatten)]
+        ports: Ports,
+        /// One queue [default: all]
+        #[arg(long, value_name = "N")]
+        queue: Option<usize>,
+    },
+    /// Show the metadata and first bytes of the next packets received
+    Trace(Next),
+    /// Write the next packets received, whole, to a pcap file
+    Capture {
+        /// The file, or - for standard output
+        file: PathBuf,
+        #[command(flatten)]
+        next: Next,
+    },
+}
+
+#[derive(clap::Subcommand)]
+enum RuleAction {
+    /// Show the rules in force, in order
+    List {
+        /// Print a line of JSON
+        #[arg(long)]
+        json: bool,
+    },
+    /// Add a rule after all the others, until the next reload
+    Add {
+        /// Such as 'udp dst port 53 => drop'
+        rule: Rule,
+    },
+    /// Remove a rule
+    Remove {
+        /// As it was added, or as `rules list` shows it
+        rule: Rule,
+    },
+}
+
+pub fn run(Settings { action, socket }: Settings) -> Result<()> {
+    let print = |request| output::print(socket.ask::<Vec<String>>(&request)?.join("\n"));
+    match action {
+        Action::Counters { json: true } => {
+            output::print_json(&socket.ask::<Value>(&Request::Status)?)
+        }
+        Action::Counters { json: false } => output::print(counters(&socket.ask(&Request::Status)?)),
+        Action::Link => output::print(links(&socket.ask(&Request::Status)?)),
+        Action::Rules { action, ports: Ports { port } } => match action {
+            RuleAction::List { json } => list(&socket.ask(&Request::ListRules { port })?, json),
+            RuleAction::Add { rule } => print(Request::AddRule { port, rule }),
+            RuleAction::Remove { rule } => print(Request::RemoveRule { port, rule }),
+        },
+        Action::Reload => print(Request::Reload),
+        Action::Dump { ports: Ports { port }, queue } => print(Request::Dump { port, queue }),
+        Action::Trace(next) => {
+            let packets: Vec<String> = socket.ask(&Request::Trace(next.probe()))?;
+            packets.iter().try_for_each(output::print)?;
+            next.check_complete(packets.len())
+        }
+        Action::Capture { file, next } => {
+            let packets: Vec<Captured> = socket.ask(&Request::Capture(next.probe()))?;
+            write_pcap(&file, &packets)
+                .map_err(|error| Failure::os(&format!("write {}", file.display()), error))?;
+            output::note(format_args!("wrote {} packets to {}", packets.len(), file.display()));
+            next.check_complete(packets.len())
+        }
+    }
+}
+
+impl Next {
+    fn probe(&self) -> Probe {
+        Probe { port: self.ports.port.clone(), packets: self.count, wait: self.wait }
+    }
+
+    fn check_complete(&self, packets: usize) -> Result<()> {
+        if packets < self.count {
+            return Err(Failure::Run(format!(
+                "got only {packets} of {} packets; raise --wait, or lower --count",
+                self.count
+            )));
+        }
+        Ok(())
+    }
+}
+
+fn list(ports: &Vec<PortRules>, json: bool) -> Result<()> {
+    if json {
+        return output::print_json(&json!({ "version": JSON_VERSION, "ports": ports }));
+    }
+    ports.iter().try_for_each(|PortRules { name, rules }| match rules.is_empty() {
+        true => output::print(format_args!("{name}: no rules")),
+        false => output::print(format_args!("{name}:\n  {}", rules.join("\n  "))),
+    })
+}
+
+fn counters(status: &Status) -> String {
+    let row = |name: String, counts: &Counts| {
+        let Counts { rx_packets, rx_bytes, tx_packets, tx_bytes, drops } = counts;
+        let numbers = [*rx_packets, *rx_bytes, *tx_packets, *tx_bytes, drops.values().sum()];
+        [name].into_iter().chain(numbers.map(grouped)).collect()
+    };
+    let heads = ["port", "rx packets", "rx bytes", "tx packets", "tx bytes", "drops"];
+    let (mut rows, mut notes) = (vec![heads.map(String::from).to_vec()], String::new());
+    for port in &status.ports {
+        rows.push(row(port.name.clone(), &port.counts));
+        let queues = port.queues.iter().enumerate().filter(|_| port.queues.len() > 1);
+        rows.extend(queues.map(|(index, queue)| row(format!("  queue {index}"), queue)));
+        for (reason, &packets) in &port.counts.drops {
+            notes += &format!("{}: dropped {reason} {}\n", port.name, grouped(packets));
+        }
+    }
+    let (free, buffers) = (grouped(status.pool.free), grouped(status.pool.buffers));
+    format!("{}\n{notes}pool: {free} of {buffers} buffers free", output::table(&rows, 1))
+}
+
+fn links(status: &Status) -> String {
+    let mut rows = vec![["port", "spec", "link", "speed", "changes"].map(String::from).to_vec()];
+    rows.extend(status.ports.iter().map(|port| {
+        let (speed, changes) = (port.link.speed(), grouped(port.link.changes));
+        vec![port.name.clone(), port.spec.clone(), port.state().into(), speed, changes]
+    }));
+    output::table(&rows, 3)
+}
+
+/// Classic pcap: version 2.4, Ethernet, with times in nanoseconds.
+fn write_pcap(path: &Path, packets: &[Captured]) -> io::Result<()> {
+    const NANOS: u64 = 1_000_000_000;
+    let header: [u32; 6] = [0xa1b2_3c4d, 2 | 4 << 16, 0, 0, 262_144, 1];
+    let mut file = header.map(u32::to_le_bytes).concat();
+    for Captured { nanoseconds, bytes } in packets {
+        let (seconds, fraction) = ((nanoseconds / NANOS) as u32, (nanoseconds % NANOS) as u32);
+        let len = bytes.len() as u32;
+        file.extend([seconds, fraction, len, len].map(u32::to_le_bytes).as_flattened());
+        file.extend(bytes);
+    }
+    if path == Path::new("-") { io::stdout().write_all(&file) } else { fs::write(path, file) }
+}

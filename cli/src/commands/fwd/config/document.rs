@@ -1,0 +1,188 @@
+//! A TOML file whose every value knows its line.
+
+use std::fmt::Display;
+use std::fs::File;
+use std::io::Read;
+use std::path::Path;
+
+use toml::Spanned;
+use toml::de::{DeTable, DeValue};
+
+use crate::failure::{Failure, Result};
+use crate::output;
+
+const LARGEST_FILE: u64 = 4 << 20;
+
+pub struct Document {
+    name: String,
+    text: String,
+}
+
+/// Undoes what editors do: byte order marks, UTF-16, Latin-1, and each system's line ends.
+fn decode(name: &str, bytes: &[u8]) -> Result<String> {
+    let wide = |bytes: &[u8], unit: fn([u8; 2]) -> u16| {
+        let (pairs, odd) = bytes.as_chunks();
+        let text: Option<String> =
+            char::decode_utf16(pairs.iter().copied().map(unit)).map(|letter| letter.ok()).collect();
+        text.filter(|_| odd.is_empty())
+            .ok_or_else(|| Failure::usage(format!("{name} is broken UTF-16"), "save it as UTF-8"))
+    };
+    let text = match bytes {
+        [0xff, 0xfe, ..] | [1..=127, 0, ..] => wide(bytes, u16::from_le_bytes)?,
+        [0xfe, 0xff, ..] | [0, 1..=127, ..] => wide(bytes, u16::from_be_bytes)?,
+        _ => String::from_utf8(bytes.to_vec()).unwrap_or_else(|_| {
+            output::warn(format_args!("{name} is not UTF-8, so it is read as Latin-1"));
+            bytes.iter().copied().map(char::from).collect()
+        }),
+    };
+    let text = text.trim_start_matches('\u{feff}').trim_end_matches('\u{1a}');
+    Ok(text.replace("\r\r\n", "\n").replace("\r\n", "\n").replace('\r', "\n"))
+}
+
+impl Document {
+    pub fn read(path: &Path) -> Result<Self> {
+        let (name, mut bytes) = (path.display().to_string(), Vec::new());
+        let read = File::open(path).and_then(|f| f.take(LARGEST_FILE + 1).read_to_end(&mut bytes));
+        read.map_err(|error| {
+            let remedy = "give --config a file that this user may read";
+            Failure::usage(format!("cannot read {name}: {error}"), remedy)
+        })?;
+        if bytes.len() as u64 > LARGEST_FILE {
+            let remedy = format!("keep it within {} MiB", LARGEST_FILE >> 20);
+            return Err(Failure::usage(format!("{name} is too large"), remedy));
+        }
+        Ok(Self { text: decode(&name, &bytes)?, name })
+    }
+
+    pub fn parse(&self) -> Result<Spanned<DeValue<'_>>> {
+        let table = DeTable::parse(&self.text).map_err(|error| {
+            let offset = error.span().map_or(0, |span| span.start);
+            let line = self.text.lines().nth(self.line_at(offset) - 1).unwrap_or_default();
+            let remedy = if line.contains(['“', '”', '‘', '’', '„']) {
+                "replace the curly quotes with straight ones"
+            } else if line.contains(|c: char| !c.is_ascii() && c.is_whitespace()) {
+                "replace the non-breaking spaces with plain ones"
+            } else {
+                "write TOML, such as key = \"text\", and give each key once"
+            };
+            let line: String = line.trim().chars().filter(|c| !c.is_control()).take(80).collect();
+            self.blame(offset, format_args!("{} in `{line}`; {remedy}", error.message()))
+        })?;
+        Ok(Spanned::new(0..0, DeValue::Table(table.into_inner())))
+    }
+
+    fn line_at(&self, offset: usize) -> usize {
+        1 + self.text.bytes().take(offset).filter(|&byte| byte == b'\n').count()
+    }
+
+    fn blame(&self, offset: usize, problem: impl Display) -> Failure {
+        Failure::Usage(format!("{}, line {}: {problem}", self.name, self.line_at(offset)))
+    }
+}
+
+/// The remedy for a word that is none of `known`.
+pub fn suggest(word: &str, known: &[&str]) -> String {
+    let word: String = word.to_lowercase().chars().take(64).collect();
+    let distance = |other: &&&str| strsim::damerau_levenshtein(&word, &other.to_lowercase());
+    match known.iter().min_by_key(distance) {
+        Some(nearest) => format!("the nearest is `{nearest}`, of {}", known.join(", ")),
+        None => "there are none".into(),
+    }
+}
+
+/// One value, and the key that it stands under.
+#[derive(Clone, Copy)]
+pub struct Item<'a> {
+    document: &'a Document,
+    key: &'a str,
+    value: &'a Spanned<DeValue<'a>>,
+}
+
+impl<'a> Item<'a> {
+    pub fn root(document: &'a Document, value: &'a Spanned<DeValue<'a>>) -> Self {
+        Self { document, key: "the file", value }
+    }
+
+    pub fn blame(&self, problem: impl Display) -> Failure {
+        self.document.blame(self.value.span().start, problem)
+    }
+
+    /// A string or a number, as it would be typed after a flag.
+    pub fn text(&self) -> Result<String> {
+        match self.value.get_ref() {
+            DeValue::String(text) => Ok(text.to_string()),
+            DeValue::Float(number) => Ok(number.as_str().into()),
+            DeValue::Integer(number) => i128::from_str_radix(number.as_str(), number.radix())
+                .map(|number| number.to_string())
+                .map_err(|_| self.blame(format_args!("`{}` is too large", self.key))),
+            other => Err(self.blame(format_args!(
+                "`{}` cannot be of the type {}; give a number, or text in quotes",
+                self.key,
+                other.type_str()
+            ))),
+        }
+    }
+
+    pub fn parse<T, E: Display>(
+        &self,
+        parse: impl FnOnce(&str) -> std::result::Result<T, E>,
+    ) -> Result<T> {
+        parse(&self.text()?).map_err(|error| self.blame(format_args!("`{}`: {error}", self.key)))
+    }
+
+    /// The items of a list. Anything else is a list of one.
+    pub fn list(self) -> Vec<Self> {
+        match self.value.get_ref() {
+            DeValue::Array(items) => items.iter().map(|value| Self { value, ..self }).collect(),
+            _ => vec![self],
+        }
+    }
+
+    pub fn joined(self, separator: &str) -> Result<String> {
+        Ok(self.list().iter().map(Self::text).collect::<Result<Vec<_>>>()?.join(separator))
+    }
+
+    /// The value under `key`, if this is a table that has one.
+    pub fn get(&self, key: &'a str) -> Option<Self> {
+        self.value.get_ref().get(key).map(|value| Self { key, value, ..*self })
+    }
+
+    pub fn need(&self, key: &'a str, example: &str) -> Result<Self> {
+        self.get(key).ok_or_else(|| {
+            self.blame(format_args!(
+                "{} has no `{key}`; add a line like {key} = {example}",
+                self.key
+            ))
+        })
+    }
+
+    pub fn each(&self, key: &'a str) -> Vec<Self> {
+        self.get(key).map(Self::list).unwrap_or_default()
+    }
+
+    pub fn optional<T, E: Display>(
+        &self,
+        key: &'a str,
+        parse: impl FnOnce(&str) -> std::result::Result<T, E>,
+    ) -> Result<Option<T>> {
+        self.get(key).map(|item| item.parse(parse)).transpose()
+    }
+
+    /// Refuses all but a table with no other keys than `known`.
+    pub fn check_keys(&self, known: &[&str]) -> Result<()> {
+        let Some(table) = self.value.get_ref().as_table() else {
+            let (key, keys) = (self.key, known.join(", "));
+            return Err(self.blame(format_args!("`{key}` must be a table; its keys are {keys}")));
+        };
+        let unknown = table.keys().filter(|key| !known.contains(&&**key.get_ref()));
+        let Some(key) = unknown.min_by_key(|key| key.span().start) else { return Ok(()) };
+        let word: &str = key.get_ref();
+        let remedy = match self.key != "the file" && super::FILE_KEYS.contains(&word) {
+            true => "move it above the first [table]".into(),
+            false => suggest(word, known),
+        };
+        let word: String = word.chars().filter(|c| !c.is_control()).take(64).collect();
+        let problem = format_args!("`{word}` is not a key of {}; {remedy}", self.key);
+        Err(self.document.blame(key.span().start, problem))
+    }
+}

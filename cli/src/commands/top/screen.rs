@@ -1,0 +1,166 @@
+//! Two statuses, as lines of text.
+
+use crate::control::view::{Counts, Port, Status};
+use crate::output::table;
+use crate::report::WIRE_OVERHEAD;
+use crate::units::{grouped, scaled};
+
+/// What the other columns of the widest table take.
+const BESIDE_NAMES: usize = 64;
+
+/// Cuts `text` to `width` characters, and shows that it did.
+pub fn fit(text: &str, width: usize) -> String {
+    let printable = text.chars().map(|c| if c.is_control() { '?' } else { c });
+    match text.chars().count() > width {
+        true => printable.take(width.saturating_sub(1)).chain(['~']).collect(),
+        false => printable.collect(),
+    }
+}
+
+fn share(part: u64, whole: u64) -> f64 {
+    (part as f64 / whole.max(1) as f64).min(1.0)
+}
+
+fn gauge(share: f64) -> String {
+    format!("[{:20}] {:5.1}%", "#".repeat((share * 20.0).round() as usize), share * 100.0)
+}
+
+fn cells<const N: usize>(heads: [&str; N]) -> Vec<Vec<String>> {
+    vec![heads.map(String::from).to_vec()]
+}
+
+/// The time between two statuses.
+struct Span(f64);
+
+impl Span {
+    fn rate(&self, before: u64, now: u64) -> String {
+        scaled(now.saturating_sub(before) as f64 / self.0, "").replace(' ', "")
+    }
+
+    fn ports(&self, ports: &[(String, &Port, &Port)]) -> String {
+        let mut rows =
+            cells(["PORT", "LINK", "RX pps", "RX bit/s", "TX pps", "TX bit/s", "DROP pps"]);
+        let bits = |packets: u64, bytes: u64| 8 * (bytes + WIRE_OVERHEAD * packets);
+        let figures = |c: &Counts| {
+            let (rx, tx) = (bits(c.rx_packets, c.rx_bytes), bits(c.tx_packets, c.tx_bytes));
+            [c.rx_packets, rx, c.tx_packets, tx, c.drops.values().sum()]
+        };
+        for (name, before, now) in ports {
+            let pairs = figures(&before.counts).into_iter().zip(figures(&now.counts));
+            let rates = pairs.map(|(before, now)| format!("{:>8}", self.rate(before, now)));
+            rows.push([name.clone(), now.state().into()].into_iter().chain(rates).collect());
+        }
+        table(&rows, 2)
+    }
+
+    fn drops(&self, ports: &[(String, &Port, &Port)]) -> String {
+        let mut rows = cells(["DROPS", "REASON", "pps", "TOTAL"]);
+        for (name, before, now) in ports {
+            for (reason, &total) in &now.counts.drops {
+                let rate = self.rate(before.counts.drops.get(reason).map_or(0, |&n| n), total);
+                rows.push(vec![name.clone(), reason.clone(), format!("{rate:>8}"), grouped(total)]);
+            }
+        }
+        if rows.len() > 1 { table(&rows, 2) } else { "DROPS  none".into() }
+    }
+
+    fn queues(&self, ports: &[(String, &Port, &Port)]) -> String {
+        let mut rows = cells(["PORT", "QUEUE", "SHARE OF THE PORT'S RX", "RX pps", "TX pps"]);
+        let received = |old: &Counts, new: &Counts| new.rx_packets.saturating_sub(old.rx_packets);
+        for (name, before, now) in ports {
+            let all = received(&before.counts, &now.counts);
+            for (index, (old, new)) in before.queues.iter().zip(&now.queues).enumerate() {
+                rows.push(vec![
+                    name.clone(),
+                    index.to_string(),
+                    gauge(share(received(old, new), all)),
+                    format!("{:>8}", self.rate(old.rx_packets, new.rx_packets)),
+                    format!("{:>8}", self.rate(old.tx_packets, new.tx_packets)),
+                ]);
+            }
+        }
+        table(&rows, 3)
+    }
+
+    fn cores(&self, before: &Status, now: &Status) -> String {
+        let mut rows = cells(["CORE", "BUSY POLLS", "pps", "PACKETS A BUSY POLL"]);
+        for (old, new) in before.workers.iter().zip(&now.workers) {
+            let busy = new.busy_polls.saturating_sub(old.busy_polls);
+            let packets = new.packets.saturating_sub(old.packets);
+            rows.push(vec![
+                new.core.to_string(),
+                gauge(share(busy, new.polls.saturating_sub(old.polls))),
+                format!("{:>8}", self.rate(old.packets, new.packets)),
+                format!("{:.1}", packets as f64 / busy.max(1) as f64),
+            ]);
+        }
+        table(&rows, 2)
+    }
+}
+
+pub fn draw(before: &Status, now: &Status, columns: usize) -> Vec<String> {
+    // After a restart there is nothing to compare with.
+    let before = if before.seconds < now.seconds { before } else { now };
+    let span = Span((now.seconds - before.seconds).max(1e-6));
+    let name_width = columns.saturating_sub(BESIDE_NAMES).max(8);
+    let pairs = before.ports.iter().zip(&now.ports);
+    let ports: Vec<_> = pairs.map(|(old, new)| (fit(&new.name, name_width), old, new)).collect();
+    let (up, used) = (now.seconds as u64, now.pool.buffers.saturating_sub(now.pool.free));
+    let (days, hours, minutes) = (up / 86_400, up / 3600 % 24, up / 60 % 60);
+    let head = format!(
+        "ringport fwd, up {days}d {hours:02}:{minutes:02}:{:02}\nPOOL  {} in use, {} of {} buffers",
+        up % 60,
+        gauge(share(used, now.pool.buffers)),
+        grouped(used),
+        grouped(now.pool.buffers),
+    );
+    let parts = [
+        head,
+        span.ports(&ports),
+        span.drops(&ports),
+        span.cores(before, now),
+        span.queues(&ports),
+    ];
+    parts.join("\n\n").lines().map(|line| fit(line, columns)).collect()
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::control::view::{Pool, Worker};
+
+    fn after(seconds: u64) -> Status {
+        let counts = |rate: u64| Counts {
+            rx_packets: rate * seconds,
+            rx_bytes: 60 * rate * seconds,
+            drops: [("tx_too_many_segments".to_owned(), 500 * seconds)].into(),
+            ..Counts::default()
+        };
+        let (name, queues) = ("é".repeat(32), vec![counts(111_600_000), counts(37_200_000)]);
+        let port = Port { name, counts: counts(148_800_000), queues, ..Port::default() };
+        let (polls, busy_polls, packets) = (1000 * seconds, 100 * seconds, 3200 * seconds);
+        Status {
+            seconds: seconds as f64,
+            ports: vec![port],
+            pool: Pool { buffers: 16_777_216, free: 4_194_304 },
+            workers: vec![Worker { core: 1023, polls, busy_polls, packets }],
+        }
+    }
+
+    #[test]
+    fn the_largest_figures_are_right_and_fit_80_columns() {
+        let lines = draw(&after(31_536_000), &after(31_536_002), 80);
+        assert!(lines.iter().all(|line| line.chars().count() <= 80 && !line.ends_with('~')));
+        let text = lines.join(" ").split_whitespace().collect::<Vec<_>>().join(" ");
+        for expected in [
+            "up 365d 00:00:02",
+            "75.0% in use, 12,582,912 of",
+            "removed 148.80M 99.99G 0 0 500",
+            "tx_too_many_segments 500 15,768,001,000",
+            "10.0% 3.20k 32.0",
+            "25.0% 37.20M 0",
+        ] {
+            assert!(text.contains(expected), "{expected}: {text}");
+        }
+    }
+}

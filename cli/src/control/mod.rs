@@ -1,0 +1,46 @@
+//! What passes over `fwd`'s control socket: one line of JSON each way on each connection.
+
+mod client;
+mod request;
+pub mod view;
+
+use serde::{Deserialize, Serialize};
+
+pub use self::client::Socket;
+pub use self::request::{LONGEST_REQUEST, Probe, Request};
+use crate::failure::{Failure, Result};
+
+/// The socket's name in a service's runtime folder.
+pub const SOCKET_NAME: &str = "control.sock";
+
+#[derive(Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Reply<T> {
+    Done(T),
+    Refused(String),
+    Failed(String),
+}
+
+impl<T> From<Result<T>> for Reply<T> {
+    fn from(outcome: Result<T>) -> Self {
+        match outcome {
+            Ok(answer) => Self::Done(answer),
+            Err(Failure::Usage(message)) => Self::Refused(message),
+            Err(Failure::Run(message)) => Self::Failed(message),
+        }
+    }
+}
+
+#[derive(Serialize, Deserialize)]
+pub struct PortRules {
+    pub name: String,
+    pub rules: Vec<String>,
+}
+
+/// A frame as it arrived.
+#[derive(Serialize, Deserialize)]
+pub struct Captured {
+    /// Since 1970, on the host's clock.
+    pub nanoseconds: u64,
+    pub bytes: Vec<u8>,
+}
