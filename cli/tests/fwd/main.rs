@@ -6,6 +6,7 @@ mod lab;
 #[path = "../../../driver/tests/netns/mod.rs"]
 mod netns;
 
+mod appliance;
 mod faults;
 mod forwarding;
 mod hosts;

@@ -35,14 +35,18 @@ pub struct Forwarder {
 impl Forwarder {
     /// On the model with these options, or without it.
     pub fn start(model: Option<&str>, arguments: &str) -> Self {
+        Self::start_with(model, arguments, &[])
+    }
+
+    pub fn start_with(model: Option<&str>, arguments: &str, variables: &[(&str, &str)]) -> Self {
         let report = NamedTempFile::new().unwrap();
         let mut command = model.map_or(Command::new(RINGPORT), |options| {
             let sim = Sim::new().options(words(options));
             sim.options(["--report", report.path().to_str().unwrap()]).command(RINGPORT)
         });
-        command.arg("fwd").args(words(arguments)).arg("--json");
+        command.arg("fwd").args(words(arguments)).arg("--json").envs(variables.iter().copied());
         for (flag, value) in [("--duration", "100s"), ("--huge-pages", "off")] {
-            if !arguments.contains(flag) {
+            if !arguments.contains(flag) && !arguments.contains("--config") {
                 command.args([flag, value]);
             }
         }

@@ -24,7 +24,7 @@ fn pool() -> Pool {
     Pool::builder(2048).huge_pages(HugePages::Off).build().unwrap()
 }
 
-fn write_capture(path: &Path, frames: &[Vec<u8>]) {
+pub fn write_capture(path: &Path, frames: &[Vec<u8>]) {
     let (pool, mut burst) = (pool(), Burst::with_capacity(frames.len()));
     frames.iter().for_each(|frame| burst.push(pool.alloc_from(frame).unwrap()).unwrap());
     let (_port, mut queues) =
@@ -35,7 +35,7 @@ fn write_capture(path: &Path, frames: &[Vec<u8>]) {
     assert!(queues.tx[0].drain(crate::netns::PATIENCE).unwrap());
 }
 
-fn read_capture(path: &Path) -> Vec<Vec<u8>> {
+pub fn read_capture(path: &Path) -> Vec<Vec<u8>> {
     let (pool, mut burst) = (pool(), Burst::with_capacity(1024));
     let (_port, mut queues) =
         Port::builder(format!("pcap:in={}", path.display())).open(&pool).unwrap();
