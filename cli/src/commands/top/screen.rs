@@ -22,7 +22,11 @@ fn share(part: u64, whole: u64) -> f64 {
 }
 
 fn gauge(share: f64) -> String {
-    format!("[{:20}] {:5.1}%", "#".repeat((share * 20.0).round() as usize), share * 100.0)
+    let bar = "#".repeat((share * 20.0).round() as usize);
+    match share > 0.0 && share < 0.001 {
+        true => format!("[{bar:20}]  <0.1%"),
+        false => format!("[{bar:20}] {:5.1}%", share * 100.0),
+    }
 }
 
 fn cells<const N: usize>(heads: [&str; N]) -> Vec<Vec<String>> {
