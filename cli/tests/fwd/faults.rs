@@ -44,6 +44,19 @@ fn a_removed_device_is_reopened_with_its_rules_and_the_counters_carry_on() {
 }
 
 #[test]
+fn a_device_that_goes_again_as_it_comes_back_does_not_end_the_run() {
+    if !have_verbs() {
+        return;
+    }
+    let model = "--wire source --feed 0 --fault remove,port=0,every=500,for=20ms";
+    let forwarder = Forwarder::start(Some(model), &format!("{} --idle sleep", ports("queues=8")));
+    forwarder.process.await_message("reconnected", 20);
+    let run = forwarder.interrupt();
+    let error = run.summary["error"].as_str();
+    assert!(error.is_none_or(|error| error.contains("ended with")), "{}", run.messages);
+}
+
+#[test]
 fn a_port_comes_back_with_the_address_that_it_had() {
     if !have_verbs() {
         return;

@@ -67,7 +67,9 @@ fn random_faults_stall_nothing_and_lose_nothing_unnamed() {
         let wanted = count + count / 4;
         let (ports, bound) = (ports(keys), 100 + count / 20_000);
         let arguments = format!("{ports} {flags} --count {wanted} --duration {bound} --interval 0");
-        let mut forwarder = Forwarder::start(Some(&model), &arguments);
+        // By default glibc moves this bound at the first reopening, and more of the heap turns resident.
+        let steady_heap = [("MALLOC_MMAP_THRESHOLD_", "131072")];
+        let mut forwarder = Forwarder::start_with(Some(&model), &arguments, &steady_heap);
         let memory = watch_memory(&mut forwarder);
         let run = forwarder.wait();
         // A device may be out just when the count is reached.

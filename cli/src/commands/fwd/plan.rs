@@ -6,6 +6,7 @@ use super::edit::Edit;
 use super::lanes::{Lane, Route};
 use super::settings::{IdleMode, Settings};
 use crate::failure::{Failure, Result};
+use crate::output;
 use crate::ports::Slot;
 
 /// The queues of a port that no worker has.
@@ -64,7 +65,10 @@ fn prepare_for_sleep(settings: &Settings, port: &PortInfo, rx: &mut RxQueue) -> 
     if port.features.contains(Features::MODERATION) && delay.as_micros() > 0 {
         // Waking at a quarter of the ring leaves the rest for the time that waking takes.
         let packets = settings.burst().min(port.rx_ring / 4).clamp(1, u8::MAX.into());
-        rx.set_moderation(packets as u16, delay)?;
+        // A device that has just come back may be gone again, and that must not end the run.
+        if let Err(error) = rx.set_moderation(packets as u16, delay) {
+            output::warn(format_args!("{}: {error}; each packet will wake its worker", port.spec));
+        }
     }
     Ok(())
 }
