@@ -136,6 +136,7 @@ fn a_thousand_rule_changes_and_scrapes_lose_no_packet() {
         format!("rules = ['src net 198.18.0.0/31 => queue {queue}', 'udp => queue 0']{ports}")
     };
     let appliance = Appliance::start(Some(SOURCE), &file(0));
+    wait_for("the source to start", || appliance.received() > 0);
     let (mut last, mut rounds_with_traffic) = (0, 0);
     for round in 0..1000 {
         let extra = json!({"rule": format!("tcp dst port {} => drop", 1 + round / 4)});
@@ -149,6 +150,10 @@ fn a_thousand_rule_changes_and_scrapes_lose_no_packet() {
         };
         let reply = appliance.ask(request);
         assert!(reply["done"].is_array(), "{round}: {reply}");
+        // However the threads are scheduled, packets flow between the changes.
+        if round % 5 == 0 {
+            wait_for("more packets", || appliance.received() > last);
+        }
         let received = appliance.received();
         rounds_with_traffic += usize::from(received > std::mem::replace(&mut last, received));
     }
@@ -158,5 +163,5 @@ fn a_thousand_rule_changes_and_scrapes_lose_no_packet() {
     println!("{} forwarded, {moved} moved, in {rounds_with_traffic} rounds", sink.checked);
     assert_eq!(source.dropped, Default::default());
     assert_eq!(sink.checked, run.number("0/rx_packets"));
-    assert!(moved > 0 && rounds_with_traffic > 100, "{moved}, {rounds_with_traffic}");
+    assert!(moved > 0 && rounds_with_traffic >= 200, "{moved}, {rounds_with_traffic}");
 }
