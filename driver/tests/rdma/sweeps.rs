@@ -71,6 +71,7 @@ fn compressed_sessions_of_each_length_at_each_offset() {
         for path in [SCALAR, VECTOR, "prefer=rx-mark", "chains=striding"] {
             let mut rig = Rig::open(model, &format!("{path},rx-ring=64"));
             // After a reset the CQ no longer wraps where the ring does, so a run can cross its end.
+            rig.reflect([60; 20], 64);
             model.fault("receive-error,after=37");
             rig.inject(&vec![vec![2; 60]; 38]);
             rig.recv_all(64);
