@@ -7,7 +7,7 @@ export RINGPORT_SIM := $(abspath $(RELEASE))/ringport-sim
 SCRIPTS = $(shell grep -rIlE '^.!/.*\b(ba)?sh$$' .ci ci)
 
 .PHONY: run release model bench soak test test-workspace test-loom test-asan lint
-.PHONY: dist install deb check-package
+.PHONY: dist install deb check-package check-arm
 .NOTPARALLEL:
 
 # A generator, the forwarder on the model of a ConnectX, and a sink, for a few seconds.
@@ -51,6 +51,11 @@ check-package: dist
 	@ci/setup check-package
 	ci/check-deb "$$(ci/deb $(RELEASE) $(TARGET)/debian)"
 	ci/check-crates
+
+# Needs the aarch64 target: see the script.
+check-arm:
+	@ci/setup check-arm
+	ci/check-arm
 
 test: test-workspace test-loom test-asan
 

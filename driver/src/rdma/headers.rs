@@ -1,5 +1,7 @@
 //! Where a frame's headers end, for the parts of it that must be inside a send descriptor.
 
+use crate::Packet;
+
 /// The most bytes of headers that are ever inlined.
 pub(crate) const LONGEST_HEADERS: usize = 192;
 pub(crate) const ETHERNET_HEADER: usize = 14;
@@ -32,7 +34,7 @@ pub(crate) fn has_long_link_header(start: [u8; 18]) -> bool {
 }
 
 /// The length of the Ethernet header with all its tags and MPLS labels, at most `frame`'s own.
-pub(crate) fn link_len(frame: &[u8]) -> usize {
+fn link_len(frame: &[u8]) -> usize {
     let Some((kind, mut end)) = after_tags(frame) else { return frame.len() };
     let mut more_labels = MPLS_TYPES.contains(&kind);
     while more_labels {
@@ -40,6 +42,13 @@ pub(crate) fn link_len(frame: &[u8]) -> usize {
         end += 4;
     }
     end.min(frame.len())
+}
+
+/// [`link_len`] of a packet, whose headers may span segments.
+pub(crate) fn link_len_of(packet: &Packet) -> usize {
+    let mut head = [0; LONGEST_HEADERS];
+    let read = packet.read_at(0, &mut head);
+    link_len(&head[..read])
 }
 
 /// The length of all headers up to a TCP payload, if `frame` is unfragmented TCP and holds them.

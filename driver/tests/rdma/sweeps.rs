@@ -281,7 +281,7 @@ fn a_burst_costs_one_doorbell_and_few_completions() {
 }
 
 #[test]
-fn every_tag_and_label_is_inline_where_the_card_needs_that() {
+fn every_tag_and_label_is_inline_where_the_card_needs_that_or_the_frame_is_counted() {
     Sim::new().nic(Nic::Cx4).run(|model| {
         let stacks: [&[u8]; 4] = [
             &[0x81, 0, 0, 5],
@@ -289,7 +289,7 @@ fn every_tag_and_label_is_inline_where_the_card_needs_that() {
             &[0x81, 0, 0, 5, 0x81, 0, 0, 6, 0x81, 0, 0, 7],
             &[0x81, 0, 0, 5, 0x88, 0x47, 0, 1, 0, 64, 0, 2, 1, 64],
         ];
-        for path in [SCALAR, VECTOR] {
+        for path in PATHS {
             let mut rig = Rig::open(model, path);
             let mut frames = rig.frames([80; 4]);
             frames
@@ -297,8 +297,11 @@ fn every_tag_and_label_is_inline_where_the_card_needs_that() {
                 .zip(stacks)
                 .for_each(|(frame, stack)| drop(frame.splice(12..12, stack.iter().copied())));
             for frame in frames.chunks(1).chain([&frames[..]]) {
-                assert_same(&rig.send_all(rig.packets(frame)), frame);
+                let leaves = |frame: &&Vec<u8>| path != VERBS || frame.len() == 84;
+                let expected: Vec<_> = frame.iter().filter(leaves).cloned().collect();
+                assert_same(&rig.send_all(rig.packets(frame)), &expected);
             }
+            assert_eq!(rig.dropped(DropReason::TxBadRequest), if path == VERBS { 6 } else { 0 });
             rig.finish();
         }
     });

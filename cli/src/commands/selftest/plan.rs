@@ -105,7 +105,9 @@ pub fn steps() -> Vec<Step> {
         finding("own-broadcasts", findings::own_broadcasts, ONE_PATH).sender("rx-queues=1"),
         finding("other-addresses", findings::other_addresses, ONE_PATH).receiver(""),
         finding("short-frames", findings::short_frames, BOTH_MODES).sender(""),
-        finding("stacked-tags", findings::stacked_tags, &[VERBS]).sender("").on_card(),
+        finding("stacked-tags", findings::stacked_tags, &[VERBS])
+            .sender("inline-header=0")
+            .on_card(),
         finding("long-frames", findings::long_frames, BOTH_MODES)
             .receiver("chains=off")
             .small_buffers(),

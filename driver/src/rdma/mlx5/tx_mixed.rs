@@ -4,7 +4,7 @@ use super::sq::SendRing;
 use super::wqe::{
     self, Data, Eth, INLINE_DATA, INLINE_HEADER_AT, MOST_UNITS, UNIT, UNITS_IN_A_BLOCK,
 };
-use crate::rdma::headers::{self, ETHERNET_HEADER, LONGEST_HEADERS};
+use crate::rdma::headers::{self, ETHERNET_HEADER};
 use crate::rdma::tx_ring::{Checked, TxRing, pieces};
 use crate::{DropReason, Packet};
 
@@ -121,11 +121,7 @@ impl Mixed {
             Some((headers, _)) => headers,
             None if checked.len <= self.inline => checked.len,
             None if self.inline_header == 0 => checked.vlan.map_or(0, |_| ETHERNET_HEADER),
-            None => {
-                let mut head = [0; LONGEST_HEADERS];
-                let read = packet.read_at(0, &mut head);
-                headers::link_len(&head[..read]).max(self.inline_header).min(checked.len)
-            }
+            None => headers::link_len_of(packet).max(self.inline_header).min(checked.len),
         }
     }
 

@@ -12,7 +12,7 @@ use ringport_pool::raw;
 use super::{fault, refused, required};
 use crate::backend::TxPath;
 use crate::rdma::QueueSetup;
-use crate::rdma::headers::LONGEST_HEADERS;
+use crate::rdma::headers::{LONGEST_HEADERS, has_long_link_header, link_len_of};
 use crate::rdma::objects::{Cq, CqShape, SendQp};
 use crate::rdma::sys::{self, ibv_cq, ibv_qp, ibv_qp_ex, ibv_send_wr, ibv_sge};
 use crate::rdma::tx::{Failure, Sender, TxEngine};
@@ -55,6 +55,8 @@ struct VerbsTx {
     lkey: u32,
     inline: usize,
     max_segments: usize,
+    /// The card wants all link headers inline, and libmlx5 gives it only 18 bytes.
+    short_headers_only: bool,
     /// Packets posted since the last reset, and the count at the last completion.
     posted: u32,
     completed: u32,
@@ -114,6 +116,7 @@ pub(crate) fn open(setup: &QueueSetup<'_>, index: usize) -> Result<Box<dyn TxPat
         lkey: setup.domain.lkey,
         inline: plan.inline,
         max_segments,
+        short_headers_only: setup.domain.context.mlx5.is_some() && plan.inline_header > 0,
         posted: 0,
         completed: 0,
         requests,
@@ -130,6 +133,13 @@ pub(crate) fn open(setup: &QueueSetup<'_>, index: usize) -> Result<Box<dyn TxPat
 #[inline(always)]
 fn request_id(number: u32, slot: u32) -> u64 {
     u64::from(slot) << 32 | u64::from(number as u16)
+}
+
+/// Whether a frame's link headers reach past what libmlx5 inlines. A card that wants them inline
+/// would discard it and report success.
+fn loses_headers(packet: &Packet) -> bool {
+    packet.data().first_chunk().is_none_or(|&start| has_long_link_header(start))
+        && link_len_of(packet) > SHORTEST_SEND
 }
 
 impl VerbsTx {
@@ -189,6 +199,9 @@ impl VerbsTx {
                 return None;
             }
             bytes += u64::from(frame.len);
+        }
+        if self.short_headers_only && packets.iter().any(loses_headers) {
+            return None;
         }
         let (lkey, first) = (self.lkey, request_id(self.posted, ring.ring.head));
         // SAFETY: the QP is alive and ours, and the ring takes over the buffers just below.
@@ -262,6 +275,11 @@ impl TxEngine for VerbsTx {
                 break;
             }
             let described = match ring.check(packet) {
+                Ok(Checked { tso: None, .. })
+                    if self.short_headers_only && loses_headers(packet) =>
+                {
+                    Err(DropReason::TxBadRequest)
+                }
                 Ok(checked) if checked.buffers > ring.ring.room() => break,
                 // SAFETY: each request so far took a slot, and at most two segments for each slot.
                 Ok(checked) => unsafe {
