@@ -84,6 +84,8 @@ pub fn count(
         .options(["--lock-step", &case.burst.to_string(), "--packets", &packets.to_string()])
         .options(["--callgrind", &file.to_string_lossy()])
         .options(case.model.split_whitespace())
+        // Its scalar receive wraps the consumer index at 16 bits, which stops a strict card.
+        .options((name == "testpmd").then_some("--lenient"))
         .env("VALGRIND_OPTS", profile::OPTIONS)
         .output(program, words);
     let failed = |why: &str| format!("{label}: {why}\n{}{}", output.stdout, output.stderr);
