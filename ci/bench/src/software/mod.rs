@@ -11,7 +11,8 @@ use rustix::thread::{CpuSet, sched_getaffinity};
 use self::forwarder::{Forwarder, Ports, Program};
 use crate::bench::{Bench, Result, print_table};
 
-const ROUNDS: usize = 3;
+/// A virtual machine moves its cores about, and a memif rate can double when it does.
+const ROUNDS: usize = 9;
 const TESTPMD_BURSTS: [usize; 3] = [32, 64, 256];
 
 /// A label, the ports, Ringport's burst size, and the least ratio.
