@@ -50,7 +50,13 @@ const CASES: &[Case] = &[
         ..PLAIN
     },
     Case { name: "cx6, 9018 bytes, scatter", model: JUMBO, keys: ",chains=scatter", ..PLAIN },
-    Case { name: "cx6, 9018 bytes, striding", model: JUMBO, keys: ",chains=striding", ..PLAIN },
+    // A striding ring counts buffers, and two bursts of these frames use up 4,096.
+    Case {
+        name: "cx6, 9018 bytes, striding",
+        model: JUMBO,
+        keys: ",chains=striding,rx-ring=4096",
+        ..PLAIN
+    },
 ];
 const BURSTS: [u64; 2] = [256, 32];
 

@@ -41,7 +41,7 @@ use steering::Steering;
 use crate::backend::{Backend, Opened, check_pool};
 use crate::config::Config;
 use crate::spec::Keys;
-use crate::{Error, Features, MacAddr, Pool, PortInfo, PortProbe, Result};
+use crate::{Error, Features, MacAddr, Pool, PortInfo, PortProbe, Receive, Result};
 
 /// All that is settled before a port's queues are made.
 pub(crate) struct QueueSetup<'a> {
@@ -79,7 +79,9 @@ impl Backend for Settings {
     fn open(&self, config: &Config, pool: &Pool) -> Result<Opened> {
         let device = discover::find(&config.target, self.port)?;
         // An address of its own leaves the kernel's, and so the host's traffic, alone.
-        let mac = config.macs.first().copied().unwrap_or_else(MacAddr::random);
+        // A port that takes everything stands in for the kernel, and so takes its address too.
+        let inherited = device.mac.filter(|_| config.receive == Receive::All);
+        let mac = config.macs.first().copied().or(inherited).unwrap_or_else(MacAddr::random);
         let context = Context::open(&device)?;
         let plan = Plan::new(&device, &context, self, config, pool.info().buffer_size)?;
         check_pool(pool, config.rx_total() * plan.geometry.buffers as usize)?;

@@ -24,6 +24,18 @@ fn missed_frames_are_counted_across_a_wrap_and_failed_reads() {
 }
 
 #[test]
+fn only_a_port_that_takes_everything_takes_the_interface_s_address() {
+    Sim::new().run(|_| {
+        let (pool, hosts) = (pool(2048).build().unwrap(), ringport::rdma_devices()[0].mac.unwrap());
+        for receive in ["all", "own", "copy", "none"] {
+            let (port, _) =
+                Port::builder(format!("rdma:mlx5_0,receive={receive}")).open(&pool).unwrap();
+            assert_eq!(port.info().mac.unwrap() == hosts, receive == "all");
+        }
+    });
+}
+
+#[test]
 fn link_flaps_are_reported_and_ridden_through() {
     on_each_path(Sim::new(), |model, path| {
         let mut rig = Rig::open(model, path);
