@@ -674,7 +674,7 @@ int ringport_port_set_rules(const struct ringport_port *port,
 int ringport_port_get_rules(const struct ringport_port *port, char *out, size_t room);
 
 // Changes which traffic the port takes beside what its rules select, to a RINGPORT_RECEIVE_ value.
-int ringport_port_set_receive(const struct ringport_port *port, uint32_t receive);
+int ringport_port_set_receive_mode(const struct ringport_port *port, uint32_t receive);
 
 // Replaces the port's own address with these six bytes. The kernel's interface keeps its own.
 int ringport_port_set_mac(const struct ringport_port *port, const uint8_t *mac);

@@ -27,7 +27,8 @@ mod tests {
     #[test]
     fn the_header_has_every_feature_at_its_bit() {
         let header = include_str!("../include/ringport.h");
-        for (name, feature) in Features::all().iter_names() {
+        for feature in Features::all().iter() {
+            let name = feature.to_string().to_uppercase().replace('-', "_");
             let line = format!("#define RINGPORT_FEATURE_{name} (1 << {})", feature.bits().ilog2());
             assert!(header.contains(&line), "add `{line}` through capi/src/features.rs");
         }

@@ -97,9 +97,9 @@ impl ringport_send_request {
 
     fn apply(&self, packet: &mut Packet) {
         let has = |flag: u32| self.flags & flag != 0;
-        packet.set_fill_checksums(has(RINGPORT_SEND_CHECKSUMS));
+        packet.set_tx_checksums(has(RINGPORT_SEND_CHECKSUMS));
         packet.set_tso_size(has(RINGPORT_SEND_TSO).then_some(self.tso_size));
-        packet.set_insert_vlan(has(RINGPORT_SEND_VLAN).then_some(self.vlan));
+        packet.set_tx_vlan(has(RINGPORT_SEND_VLAN).then_some(self.vlan));
     }
 }
 

@@ -126,7 +126,7 @@ unsafe fn builder(
     }
     let required =
         Features::from_bits(config.require).ok_or_else(|| too_new("a required feature"))?;
-    let preferred = Features::from_bits_truncate(config.prefer);
+    let preferred = Features::all().iter().filter(|one| one.bits() & config.prefer != 0).collect();
     Ok(builder.require(required).prefer(preferred).receive(receive_mode(config.receive)?))
 }
 

@@ -103,12 +103,12 @@ pub unsafe extern "C" fn ringport_port_get_rules(
 
 /// Changes which traffic the port takes beside what its rules select, to a RINGPORT_RECEIVE_ value.
 #[unsafe(no_mangle)]
-pub unsafe extern "C" fn ringport_port_set_receive(
+pub unsafe extern "C" fn ringport_port_set_receive_mode(
     port: *const ringport_port,
     receive: u32,
 ) -> c_int {
     // SAFETY: the header's rules.
-    unsafe { steer(port, || receive_mode(receive), Port::set_receive) }
+    unsafe { steer(port, || receive_mode(receive), Port::set_receive_mode) }
 }
 
 /// Replaces the port's own address with these six bytes. The kernel's interface keeps its own.

@@ -128,7 +128,7 @@ struct Steering {
 
 impl Steering {
     fn of(port: &Port) -> Self {
-        Self { rules: port.rules(), macs: port.macs(), receive: port.receive() }
+        Self { rules: port.rules(), macs: port.macs(), receive: port.receive_mode() }
     }
 
     fn restore(&self, port: &Port) -> ringport::Result<()> {
@@ -143,7 +143,7 @@ impl Steering {
             port.set_mac(*own)?;
             others.iter().try_for_each(|&mac| port.add_mac(mac))?;
         }
-        if now.receive == self.receive { Ok(()) } else { port.set_receive(receive) }
+        if now.receive == self.receive { Ok(()) } else { port.set_receive_mode(receive) }
     }
 }
 

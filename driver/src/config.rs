@@ -163,7 +163,7 @@ impl Config {
                 format!("leave out the setting that needs it; the port offers {available}"),
             ));
         }
-        Ok(available & (self.required | self.preferred | !Features::OFFLOADS))
+        Ok(available - (Features::OFFLOADS - self.required - self.preferred))
     }
 }
 

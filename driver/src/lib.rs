@@ -24,6 +24,7 @@
 //!
 //! The library has no global set-up, starts no thread, installs no signal handler and prints
 //! nothing.
+#![warn(unnameable_types, missing_debug_implementations)]
 
 // Lets unit tests share the helpers of the integration tests.
 #[cfg(test)]
@@ -76,6 +77,6 @@ pub use ringport_pool::{
 pub use rss::RssKey;
 pub use rule::{Filter, Rule};
 #[cfg(feature = "smoltcp")]
-pub use smoltcp_device::SmoltcpDevice;
+pub use smoltcp_device::{SmoltcpDevice, SmoltcpRxToken, SmoltcpTxToken};
 pub use stats::{DropReason, Drops, PortStats, QueueStats, Totals};
-pub use trace::Traced;
+pub use trace::TracedPacket;

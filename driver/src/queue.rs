@@ -5,7 +5,7 @@ use std::os::fd::BorrowedFd;
 use std::time::{Duration, Instant};
 
 use crate::backend::{RxPath, TxPath};
-use crate::trace::{Trace, Traced};
+use crate::trace::{Trace, TracedPacket};
 use crate::{Burst, QueueStats, Result};
 
 /// One receive queue. It is `Send` and not `Sync`: one thread polls it, with no lock.
@@ -95,7 +95,7 @@ impl RxQueue {
     }
 
     /// Ends the trace and returns what it recorded.
-    pub fn finish_trace(&mut self) -> Vec<Traced> {
+    pub fn finish_trace(&mut self) -> Vec<TracedPacket> {
         self.trace.take().map(|trace| trace.packets).unwrap_or_default()
     }
 }

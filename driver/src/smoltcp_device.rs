@@ -89,10 +89,10 @@ impl SmoltcpDevice {
 }
 
 impl phy::Device for SmoltcpDevice {
-    type RxToken<'a> = Arrived<'a>;
-    type TxToken<'a> = Leaving<'a>;
+    type RxToken<'a> = SmoltcpRxToken<'a>;
+    type TxToken<'a> = SmoltcpTxToken<'a>;
 
-    fn receive(&mut self, _now: Instant) -> Option<(Arrived<'_>, Leaving<'_>)> {
+    fn receive(&mut self, _now: Instant) -> Option<(SmoltcpRxToken<'_>, SmoltcpTxToken<'_>)> {
         if self.arrived.is_empty() {
             self.send();
         }
@@ -106,13 +106,13 @@ impl phy::Device for SmoltcpDevice {
             }
             self.arrived.reverse();
         }
-        let arrived = Arrived { packet: self.arrived.pop()?, joined: &mut self.joined };
-        Some((arrived, Leaving { reserved: &mut self.reserved, leaving: &mut self.leaving }))
+        let arrived = SmoltcpRxToken { packet: self.arrived.pop()?, joined: &mut self.joined };
+        Some((arrived, SmoltcpTxToken { reserved: &mut self.reserved, leaving: &mut self.leaving }))
     }
 
-    fn transmit(&mut self, _now: Instant) -> Option<Leaving<'_>> {
+    fn transmit(&mut self, _now: Instant) -> Option<SmoltcpTxToken<'_>> {
         self.reserve()
-            .then_some(Leaving { reserved: &mut self.reserved, leaving: &mut self.leaving })
+            .then_some(SmoltcpTxToken { reserved: &mut self.reserved, leaving: &mut self.leaving })
     }
 
     fn capabilities(&self) -> DeviceCapabilities {
@@ -123,13 +123,14 @@ impl phy::Device for SmoltcpDevice {
     }
 }
 
-/// A frame for the stack to read.
-pub struct Arrived<'a> {
+/// A frame for the stack to read, from a [`SmoltcpDevice`].
+#[derive(Debug)]
+pub struct SmoltcpRxToken<'a> {
     packet: Packet,
     joined: &'a mut Vec<u8>,
 }
 
-impl phy::RxToken for Arrived<'_> {
+impl phy::RxToken for SmoltcpRxToken<'_> {
     fn consume<R, F: FnOnce(&[u8]) -> R>(self, read: F) -> R {
         if !self.packet.is_chained() {
             return read(self.packet.data());
@@ -140,13 +141,14 @@ impl phy::RxToken for Arrived<'_> {
     }
 }
 
-/// Room for the stack to write a frame.
-pub struct Leaving<'a> {
+/// Room for the stack to write a frame, from a [`SmoltcpDevice`].
+#[derive(Debug)]
+pub struct SmoltcpTxToken<'a> {
     reserved: &'a mut Option<Packet>,
     leaving: &'a mut Burst,
 }
 
-impl phy::TxToken for Leaving<'_> {
+impl phy::TxToken for SmoltcpTxToken<'_> {
     fn consume<R, F: FnOnce(&mut [u8]) -> R>(self, len: usize, write: F) -> R {
         let mut packet = self.reserved.take().expect("a token is made only with a buffer");
         let result = match packet.append(len) {

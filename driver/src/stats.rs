@@ -5,62 +5,71 @@ use std::ops::AddAssign;
 
 use crate::Fault;
 
-macro_rules! drop_reasons {
-    ($($(#[$doc:meta])* $variant:ident = $name:literal,)*) => {
-        /// Why a packet was dropped.
-        #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
-        #[non_exhaustive]
-        pub enum DropReason { $($(#[$doc])* $variant,)* }
+/// Declares an enum whose variants each have a name.
+macro_rules! named {
+    ($(#[$meta:meta])* pub enum $enum:ident { $($(#[$doc:meta])* $variant:ident = $name:literal,)* }) => {
+        $(#[$meta])*
+        pub enum $enum { $($(#[$doc])* $variant,)* }
 
-        impl DropReason {
-            /// Every reason. Later releases may add more.
-            pub const ALL: &[Self] = &[$(Self::$variant),*];
-
-            /// The name used in reports, such as `rx_too_long`.
-            pub fn name(self) -> &'static str {
-                match self { $(Self::$variant => $name,)* }
-            }
+        impl $enum {
+            const VARIANTS: &[Self] = &[$(Self::$variant),*];
+            const NAMES: &[&str] = &[$($name),*];
         }
     };
 }
 
-drop_reasons! {
-    /// The frame did not fit the receive buffers.
-    RxTooLong = "rx_too_long",
-    /// The card or the kernel found the receive ring full.
-    RxMissed = "rx_missed",
-    /// The card reported an error on the frame.
-    RxError = "rx_error",
-    /// The frame had arrived but was unread when its queue was dropped or reset.
-    RxClosed = "rx_closed",
-    /// A flow rule dropped the frame in the card.
-    RxRule = "rx_rule",
-    /// The frame was shorter than an Ethernet header, or its sender described it wrongly.
-    RxMalformed = "rx_malformed",
-    /// A capture file held only the start of the frame.
-    RxTruncated = "rx_truncated",
-    /// A capture file's record held something that Ethernet cannot carry.
-    RxLinkType = "rx_link_type",
-    /// The queue leads nowhere: it has no file, or its peer has no ring for it.
-    TxNoOutput = "tx_no_output",
-    /// The frame was shorter than an Ethernet header.
-    TxTooShort = "tx_too_short",
-    /// The frame was longer than the MTU allows.
-    TxTooLong = "tx_too_long",
-    /// The chain had more segments than one descriptor holds.
-    TxTooManySegments = "tx_too_many_segments",
-    /// The packet asked for an offload that is not in force, or that its headers do not allow.
-    TxBadRequest = "tx_bad_request",
-    /// The link was down.
-    TxLinkDown = "tx_link_down",
-    /// The kernel or the interface's driver turned the frame away.
-    TxRefused = "tx_refused",
-    /// The queue failed at this packet or before it.
-    TxError = "tx_error",
-    /// The queue stopped completing, and was reset with this packet unconfirmed.
-    TxStalled = "tx_stalled",
-    /// The queue was dropped, or the device removed, with this packet unconfirmed.
-    TxClosed = "tx_closed",
+named! {
+    /// Why a packet was dropped.
+    #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+    #[non_exhaustive]
+    pub enum DropReason {
+        /// The frame did not fit the receive buffers.
+        RxTooLong = "rx_too_long",
+        /// The card or the kernel found the receive ring full.
+        RxMissed = "rx_missed",
+        /// The card reported an error on the frame.
+        RxError = "rx_error",
+        /// The frame had arrived but was unread when its queue was dropped or reset.
+        RxClosed = "rx_closed",
+        /// A flow rule dropped the frame in the card.
+        RxRule = "rx_rule",
+        /// The frame was shorter than an Ethernet header, or its sender described it wrongly.
+        RxMalformed = "rx_malformed",
+        /// A capture file held only the start of the frame.
+        RxTruncated = "rx_truncated",
+        /// A capture file's record held something that Ethernet cannot carry.
+        RxLinkType = "rx_link_type",
+        /// The queue leads nowhere: it has no file, or its peer has no ring for it.
+        TxNoOutput = "tx_no_output",
+        /// The frame was shorter than an Ethernet header.
+        TxTooShort = "tx_too_short",
+        /// The frame was longer than the MTU allows.
+        TxTooLong = "tx_too_long",
+        /// The chain had more segments than one descriptor holds.
+        TxTooManySegments = "tx_too_many_segments",
+        /// The packet asked for an offload that is not in force, or that its headers do not allow.
+        TxBadRequest = "tx_bad_request",
+        /// The link was down.
+        TxLinkDown = "tx_link_down",
+        /// The kernel or the interface's driver turned the frame away.
+        TxRefused = "tx_refused",
+        /// The queue failed at this packet or before it.
+        TxError = "tx_error",
+        /// The queue stopped completing, and was reset with this packet unconfirmed.
+        TxStalled = "tx_stalled",
+        /// The queue was dropped, or the device removed, with this packet unconfirmed.
+        TxClosed = "tx_closed",
+    }
+}
+
+impl DropReason {
+    /// Every reason. Later releases may add more, in any place.
+    pub const ALL: &[Self] = Self::VARIANTS;
+
+    /// The name used in reports, such as `rx_too_long`.
+    pub fn name(self) -> &'static str {
+        Self::NAMES[self as usize]
+    }
 }
 
 pub(crate) const REASONS: usize = DropReason::ALL.len();

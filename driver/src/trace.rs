@@ -12,7 +12,7 @@ const HEAD_BYTES: usize = 128;
 /// displays as a line of metadata and a hex dump. The fields are those of [`Packet`].
 #[derive(Clone, Debug)]
 #[non_exhaustive]
-pub struct Traced {
+pub struct TracedPacket {
     /// The frame's length.
     pub len: usize,
     /// The number of buffers that it lay in.
@@ -32,7 +32,7 @@ pub struct Traced {
     head: [u8; HEAD_BYTES],
 }
 
-impl Traced {
+impl TracedPacket {
     fn new(packet: &Packet) -> Self {
         let mut head = [0; HEAD_BYTES];
         packet.read_at(0, &mut head);
@@ -55,7 +55,7 @@ impl Traced {
     }
 }
 
-impl fmt::Display for Traced {
+impl fmt::Display for TracedPacket {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         write!(f, "{} bytes", self.len)?;
         let verdict = |sum| if sum == Checksum::Good { "good" } else { "bad" };
@@ -79,7 +79,7 @@ impl fmt::Display for Traced {
 
 /// Its room is allocated at the start, so tracing allocates nothing on the packet path.
 pub(crate) struct Trace {
-    pub packets: Vec<Traced>,
+    pub packets: Vec<TracedPacket>,
     wanted: usize,
 }
 
@@ -97,7 +97,8 @@ impl Trace {
     pub fn recv(&mut self, path: &mut dyn RxPath, burst: &mut Burst) -> Result<usize> {
         let earlier = burst.len();
         let count = path.recv(burst)?;
-        self.packets.extend(burst.iter().skip(earlier).take(self.remaining()).map(Traced::new));
+        self.packets
+            .extend(burst.iter().skip(earlier).take(self.remaining()).map(TracedPacket::new));
         Ok(count)
     }
 }

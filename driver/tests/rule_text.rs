@@ -151,7 +151,7 @@ fn a_port_without_steering_refuses_by_name() {
         port.add_rule(rule("tcp => drop")),
         port.remove_rule(&rule("tcp => drop")),
         port.set_rules([rule("tcp => drop")]),
-        port.set_receive(Receive::All),
+        port.set_receive_mode(Receive::All),
         port.set_mac(OWN),
         port.add_mac(OWN),
         port.remove_mac(OWN),
@@ -161,7 +161,7 @@ fn a_port_without_steering_refuses_by_name() {
         assert!(error.reason().contains("kind null"), "{error}");
     }
     port.set_rules([]).unwrap();
-    assert_eq!((port.rules(), port.receive()), (vec![], None));
+    assert_eq!((port.rules(), port.receive_mode()), (vec![], None));
 }
 
 #[test]

@@ -13,7 +13,7 @@ pub enum PoolErrorKind {
 }
 
 /// A failure to build a pool, with its cause and remedy.
-#[derive(Debug)]
+#[derive(Clone)]
 pub struct PoolError {
     kind: PoolErrorKind,
     cause: String,
@@ -48,6 +48,13 @@ impl PoolError {
 impl fmt::Display for PoolError {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         write!(f, "{}; {}", self.cause, self.remedy)
+    }
+}
+
+/// As `Display`, so that `?` in `main` prints the remedy readably.
+impl fmt::Debug for PoolError {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "{:?}: {self}", self.kind)
     }
 }
 

@@ -49,6 +49,7 @@ mod metadata;
 mod packet;
 #[allow(unsafe_code)]
 mod pool;
+// No part of the promise of compatibility.
 #[allow(unsafe_code)]
 #[doc(hidden)]
 pub mod raw;

@@ -81,13 +81,13 @@ impl Packet {
 
     /// Asks the port to fill in the IPv4 header checksum and the TCP or UDP checksum.
     #[inline]
-    pub fn set_fill_checksums(&mut self, wanted: bool) {
+    pub fn set_tx_checksums(&mut self, wanted: bool) {
         self.set_request(request::CHECKSUMS, wanted);
     }
 
     /// Whether the port is asked to fill in checksums.
     #[inline]
-    pub fn fill_checksums(&self) -> bool {
+    pub fn tx_checksums(&self) -> bool {
         self.has_request(request::CHECKSUMS)
     }
 
@@ -106,14 +106,14 @@ impl Packet {
 
     /// Asks the port to insert an 802.1Q tag (priority, DEI and id) after the MAC addresses.
     #[inline]
-    pub fn set_insert_vlan(&mut self, tag: Option<u16>) {
+    pub fn set_tx_vlan(&mut self, tag: Option<u16>) {
         self.record_mut().insert_vlan = tag.unwrap_or(0);
         self.set_request(request::INSERT_VLAN, tag.is_some());
     }
 
     /// The tag that the port is asked to insert.
     #[inline]
-    pub fn insert_vlan(&self) -> Option<u16> {
+    pub fn tx_vlan(&self) -> Option<u16> {
         self.has_request(request::INSERT_VLAN).then_some(self.record().insert_vlan)
     }
 }

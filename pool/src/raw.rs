@@ -1,4 +1,5 @@
-//! What Ringport's back ends need beneath the safe API. Not a stable interface.
+//! What Ringport's own crates need beneath the safe API. **Do not use it elsewhere:** any release
+//! may change it, which is why those crates name this one's exact version.
 
 use std::mem::ManuallyDrop;
 use std::os::fd::{AsFd, BorrowedFd};

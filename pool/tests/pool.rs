@@ -167,14 +167,14 @@ fn edits_agree_with_a_plain_vector() {
 fn a_new_packet_has_nothing_of_the_last() {
     let pool = pool(1);
     let mut packet = pool.alloc_from(b"old").unwrap();
-    packet.set_fill_checksums(true);
+    packet.set_tx_checksums(true);
     packet.set_tso_size(Some(1000));
-    packet.set_insert_vlan(Some(5));
+    packet.set_tx_vlan(Some(5));
     packet.prepend(4).unwrap();
     drop(packet);
     let packet = pool.alloc().unwrap();
-    assert_eq!((packet.len(), packet.headroom(), packet.fill_checksums()), (0, 128, false));
-    assert_eq!((packet.tso_size(), packet.insert_vlan(), packet.hash()), (None, None, None));
+    assert_eq!((packet.len(), packet.headroom(), packet.tx_checksums()), (0, 128, false));
+    assert_eq!((packet.tso_size(), packet.tx_vlan(), packet.hash()), (None, None, None));
 }
 
 #[test]

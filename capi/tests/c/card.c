@@ -88,8 +88,8 @@ int main(void) {
     OK(ringport_port_remove_mac(to, FRAME));
     OK(ringport_port_set_mac(to, FRAME));
     FAILS(ringport_port_remove_mac(to, FRAME), CONFIG, "own");
-    OK(ringport_port_set_receive(to, RINGPORT_RECEIVE_ALL));
-    FAILS(ringport_port_set_receive(to, 99), UNSUPPORTED, "receive");
+    OK(ringport_port_set_receive_mode(to, RINGPORT_RECEIVE_ALL));
+    FAILS(ringport_port_set_receive_mode(to, 99), UNSUPPORTED, "receive");
 
     ringport_event event = RINGPORT_INIT(ringport_event);
     for (int tries = 0; event.kind != RINGPORT_EVENT_LINK_DOWN; tries++) {

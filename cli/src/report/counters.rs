@@ -111,7 +111,7 @@ impl PortReport {
         let (info, stats, link) = (port.info(), port.stats(), port.link().ok());
         (self.backend, self.mode, self.vector) = (info.backend, info.mode, info.vector);
         self.mac = port.macs().first().map(ToString::to_string);
-        self.features = info.features.names().collect();
+        self.features = info.features.names().map(Into::into).collect();
         self.link.up = link.is_some_and(|link| link.up);
         self.link.bits_per_second = link.and_then(|link| link.speed).map(|speed| speed.0);
         self.counts.add(stats.rx, stats.tx);

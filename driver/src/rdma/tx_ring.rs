@@ -160,7 +160,7 @@ impl TxRing {
         if raw::record(packet).frame.requests & !self.allowed != 0 {
             return Err(DropReason::TxBadRequest);
         }
-        let (len, buffers, vlan) = (packet.len(), raw::chain(packet).count(), packet.insert_vlan());
+        let (len, buffers, vlan) = (packet.len(), raw::chain(packet).count(), packet.tx_vlan());
         if len < ETHERNET_HEADER {
             return Err(DropReason::TxTooShort);
         }
@@ -184,7 +184,7 @@ impl TxRing {
         if buffers > self.ring.size() as usize {
             return Err(DropReason::TxTooManySegments);
         }
-        let checksums = packet.fill_checksums() || packet.tso_size().is_some();
+        let checksums = packet.tx_checksums() || packet.tso_size().is_some();
         Ok(Checked { len, buffers: buffers as u32, checksums, vlan, tso })
     }
 

@@ -97,12 +97,12 @@ impl Port {
     }
 
     /// Which traffic the port takes now, if it is of a kind that can change that.
-    pub fn receive(&self) -> Option<Receive> {
+    pub fn receive_mode(&self) -> Option<Receive> {
         self.control.steering().map(Steer::receive)
     }
 
     /// Changes which traffic the port takes beside what its rules select.
-    pub fn set_receive(&self, receive: Receive) -> Result<()> {
+    pub fn set_receive_mode(&self, receive: Receive) -> Result<()> {
         self.steer("what it receives", || Ok(Change::SetReceive(receive)))
     }
 

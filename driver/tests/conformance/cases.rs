@@ -90,8 +90,8 @@ pub fn chains_are_sent_whole_or_counted(rig: &Rig) {
 pub fn frames_that_cannot_be_sent_are_counted(rig: &Rig) {
     let mut pair = Pair::open(rig);
     let mut burst = pair.burst(&[0, 60, 13, 61, rig.too_long, 62, 63, 64, 65, 66, 1]);
-    burst[6].set_insert_vlan(Some(5));
-    burst[7].set_fill_checksums(true);
+    burst[6].set_tx_vlan(Some(5));
+    burst[7].set_tx_checksums(true);
     burst[8].set_tso_size(Some(1000));
     pair.deliver(0, burst);
     let drops: Vec<_> = pair.sender.stats().tx.drops.iter().collect();

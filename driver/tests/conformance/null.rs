@@ -61,7 +61,7 @@ fn frames_are_checked_as_on_any_port() {
         for len in [14, 13, 9000, 262_145, 60] {
             burst.push(own.alloc_from(&frame(0, len)).unwrap()).unwrap();
         }
-        burst[4].set_fill_checksums(true);
+        burst[4].set_tx_checksums(true);
         burst.push(other.alloc_from(&frame(0, 60)).unwrap()).unwrap();
         assert_eq!(queues.tx[0].send(&mut burst).unwrap(), 5);
         assert_eq!(queues.tx[0].send(&mut burst).unwrap_err().kind(), ErrorKind::ForeignPacket);

@@ -39,7 +39,7 @@ fn each_missing_capability_is_done_without_or_refused_by_name() {
                     model,
                     &format!("rdma:mlx5_0,rx-ring=64,{path},require={name}"),
                     ErrorKind::Unsupported,
-                    &[&name],
+                    &[name],
                 );
             }
             let mut rig = Rig::open(model, &format!("{path},rx-ring=64,prefer={features}"));

@@ -89,9 +89,9 @@ fn a_feature_that_is_off_gives_nothing_and_takes_no_request() {
                 (None, None, None)
             );
         }
-        packets[0].set_fill_checksums(true);
+        packets[0].set_tx_checksums(true);
         packets[1].set_tso_size(Some(100));
-        packets[2].set_insert_vlan(Some(1));
+        packets[2].set_tx_vlan(Some(1));
         assert_same(&rig.send_all(packets), &frames[3..]);
         assert_eq!(rig.dropped(DropReason::TxBadRequest), 3);
         rig.finish();
@@ -144,7 +144,7 @@ fn checksums_and_segments_leave_right_and_tshark_agrees() {
                             (flow.frame(number, random.usize(90..400)), random.u8(..100) < share);
                         let blank = without_checksums(&flow, right.clone());
                         packets.push(rig.pool.alloc_from(&blank).unwrap());
-                        packets.last_mut().unwrap().set_fill_checksums(asks);
+                        packets.last_mut().unwrap().set_tx_checksums(asks);
                         expected.push(if asks { right } else { blank });
                     }
                     let sent = rig.send_all(packets);
@@ -213,12 +213,12 @@ fn tags_are_stripped_and_put_back_exactly() {
                     assert_eq!(packets.iter().map(Packet::stripped_vlan).collect::<Vec<_>>(), tags);
                     for packet in &mut packets {
                         assert_eq!(packet.len(), len - packet.stripped_vlan().map_or(0, |_| 4));
-                        packet.set_insert_vlan(packet.stripped_vlan());
+                        packet.set_tx_vlan(packet.stripped_vlan());
                     }
                     assert_same(&rig.send_all(packets), &frames);
                 }
                 let mut too_long = rig.pool.alloc_from(&[0; 1515]).unwrap();
-                too_long.set_insert_vlan(Some(1));
+                too_long.set_tx_vlan(Some(1));
                 assert!(
                     rig.send_all(vec![too_long]).is_empty()
                         && rig.dropped(DropReason::TxTooLong) == 1

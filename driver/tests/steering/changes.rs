@@ -30,8 +30,8 @@ fn changes_under_traffic_lose_and_double_nothing() {
         |port, n| port.set_rules(two_sets()[n].clone()),
         |port, n| port.set_rules(rules([["ip => copy queue 1", "ip => copy mark 4"][n]])),
         |port, n| port.set_rules(rules([["udp port 53 => copy", "udp port 53 => drop"][n]])),
-        |port, n| port.set_receive([Receive::All, Receive::Copy][n]),
-        |port, n| port.set_receive([Receive::Own, Receive::Copy][n]),
+        |port, n| port.set_receive_mode([Receive::All, Receive::Copy][n]),
+        |port, n| port.set_receive_mode([Receive::Own, Receive::Copy][n]),
     ];
     for switch in switches {
         Sim::new().run(|model| {
@@ -70,7 +70,7 @@ fn whichever_step_fails_the_old_rules_keep_working() {
     let attempts: [Attempt; 4] = [
         |port| port.set_rules(two_sets()[1].clone()),
         |port| port.add_rule("dscp 46 => rss 0-1".parse()?),
-        |port| port.set_receive(Receive::All),
+        |port| port.set_receive_mode(Receive::All),
         |port| port.add_mac(OTHER),
     ];
     for attempt in attempts {

@@ -18,8 +18,8 @@ fn each_mode_shares_traffic_with_the_kernel_as_it_says() {
                 (Receive::All, [taken; 4]),
                 (Receive::None, [left; 4]),
             ] {
-                rig.port.set_receive(receive).unwrap();
-                assert_eq!(rig.port.receive(), Some(receive));
+                rig.port.set_receive_mode(receive).unwrap();
+                assert_eq!(rig.port.receive_mode(), Some(receive));
                 for (mac, fate) in [OWN, OTHER, GROUP, MacAddr::BROADCAST].into_iter().zip(fates) {
                     let frames: Vec<Frame> =
                         (0..200).map(|_| Frame::random(&mut rng).to(mac)).collect();

@@ -20,7 +20,7 @@ fn random_rules_agree_with_the_reference() {
                     Step::Add(rule) => rig.port.add_rule(rule),
                     Step::Remove(rule) => rig.port.remove_rule(&rule),
                     Step::Set(rules) => rig.port.set_rules(rules),
-                    Step::Receive(receive) => rig.port.set_receive(receive),
+                    Step::Receive(receive) => rig.port.set_receive_mode(receive),
                     Step::Mac(mac) => rig.port.set_mac(mac),
                 };
                 match result {

@@ -2,7 +2,7 @@
 
 use std::time::{Duration, Instant};
 
-use ringport::{RxQueue, Traced};
+use ringport::{RxQueue, TracedPacket};
 
 use super::lanes::{Broken, Route};
 use super::plan::Spare;
@@ -58,7 +58,7 @@ pub fn dismantle(routes: Vec<Route>, ports: &mut [Slot], spare: &mut [Spare]) {
     }
 }
 
-pub fn print_trace(spec: &str, queue: usize, packets: &[Traced]) {
+pub fn print_trace(spec: &str, queue: usize, packets: &[TracedPacket]) {
     for (number, packet) in packets.iter().enumerate() {
         output::note(format_args!("{spec}: rx queue {queue}, packet {}: {packet}", number + 1));
     }

@@ -71,7 +71,7 @@ impl Edit {
         match self.retag {
             Retag::Nobody => 0,
             Retag::Card => {
-                fresh.iter_mut().for_each(|packet| packet.set_insert_vlan(packet.stripped_vlan()));
+                fresh.iter_mut().for_each(|packet| packet.set_tx_vlan(packet.stripped_vlan()));
                 0
             }
             Retag::Software => {

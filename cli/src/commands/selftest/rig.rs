@@ -76,7 +76,8 @@ impl End {
     fn address(&self, port: &Port) -> MacAddr {
         let own = port.macs().first().copied();
         let interface = self.card.as_ref().and_then(|card| card.mac);
-        let chosen = if port.receive() == Some(Receive::Own) { own } else { interface.or(own) };
+        let chosen =
+            if port.receive_mode() == Some(Receive::Own) { own } else { interface.or(own) };
         chosen.unwrap_or(MacAddr([2, 0, 0, 0, 0, 1]))
     }
 }
@@ -112,9 +113,9 @@ impl Case {
         for piece in pieces {
             packet.chain(pool.alloc_from(piece)?).ok()?;
         }
-        packet.set_fill_checksums(self.fill_checksums);
+        packet.set_tx_checksums(self.fill_checksums);
         packet.set_tso_size(self.tso_size);
-        packet.set_insert_vlan(self.insert_vlan);
+        packet.set_tx_vlan(self.insert_vlan);
         Some(packet)
     }
 }

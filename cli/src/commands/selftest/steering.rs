@@ -135,10 +135,10 @@ pub fn addresses(rig: &mut Rig) -> Outcome {
         rig.exchange(&cases)
     };
     rig.receiver.port.set_mac(own)?;
-    if rig.receiver.port.receive() == Some(Receive::All) {
+    if rig.receiver.port.receive_mode() == Some(Receive::All) {
         check(rig, [true; 4])?;
     }
-    rig.receiver.port.set_receive(Receive::Own)?;
+    rig.receiver.port.set_receive_mode(Receive::Own)?;
     rig.receiver.port.add_mac(added)?;
     check(rig, [false, true, true, true])?;
     rig.receiver.port.remove_mac(added)?;

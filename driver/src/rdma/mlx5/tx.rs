@@ -212,8 +212,7 @@ impl<K: Kernel> TxEngine for DirectTx<K> {
 
     #[inline(always)]
     fn post(&mut self, ring: &mut TxRing, packets: &[Packet]) -> usize {
-        let (start, checksums) =
-            (self.sq.head, packets.first().is_some_and(Packet::fill_checksums));
+        let (start, checksums) = (self.sq.head, packets.first().is_some_and(Packet::tx_checksums));
         let mut taken = match self.style {
             Style::MultiPacket => self.post_sessions(ring, packets, checksums),
             Style::Pointer => self.post_singly::<0>(ring, packets, checksums),

@@ -166,7 +166,7 @@ fn send_segments_follow_each_packet_and_any_odd_one_is_noticed() {
             assert_eq!(gather(&burst, request::CHECKSUMS), None);
             for place in 0..count {
                 let mut asking = pool.alloc_from(&[0; 60]).unwrap();
-                asking.set_insert_vlan(Some(1));
+                asking.set_tx_vlan(Some(1));
                 let odd = [13, 1519, 2000].map(|len| pool.alloc_from(&vec![0; len]).unwrap());
                 for mut odd in odd.into_iter().chain([asking, other.alloc_from(&[0; 60]).unwrap()])
                 {
