@@ -109,6 +109,13 @@ impl<T: Copy> FreeList<T> {
         self.batches.load(Relaxed) * self.batch + self.loose_len.load(Relaxed)
     }
 
+    /// Exact while others trade loose items too, where `len` can count a batch that is being broken
+    /// up twice.
+    pub fn len_under_lock(&self) -> usize {
+        let _loose = self.lock();
+        self.len()
+    }
+
     fn with_items(&self, index: u32, access: impl FnOnce(&mut [T])) {
         // SAFETY: callers pass a slot that they popped and have not pushed yet.
         self.slots[index as usize].items.with_mut(|items| access(unsafe { &mut *items }));
@@ -253,6 +260,20 @@ mod loom_tests {
     fn a_stale_top_is_refused() {
         check(3, 1, &[keep, take_two_return_first]);
         check(3, 1, &[borrow, take_two_return_first]);
+    }
+
+    /// A pool's memory is released on this count.
+    #[test]
+    fn an_item_that_is_away_is_never_counted() {
+        loom::model(|| {
+            // With one batch whole and one item away, the next take breaks the batch up.
+            let list = Arc::new(FreeList::new(&[0, 1, 2, 3, 4], 4));
+            list.take_loose(&mut [0]);
+            let other = list.clone();
+            let taker = thread::spawn(move || other.take_loose(&mut [0]));
+            assert!(list.len_under_lock() <= 4);
+            taker.join().unwrap();
+        });
     }
 
     #[test]

@@ -116,8 +116,9 @@ impl Shared {
         lock(&self.books).caches.retain(|other| !Arc::ptr_eq(other, level));
     }
 
+    /// Exact once no cache is left. A packet on another thread may still be drawing buffers.
     fn all_home(&self) -> bool {
-        self.free.len() + self.memory.with_host() == self.info.buffers
+        self.free.len_under_lock() + self.memory.with_host() == self.info.buffers
     }
 
     /// Fills as much of `out` as it can with free buffers, whose records are stale.
@@ -166,7 +167,7 @@ impl Shared {
         let mut books = lock(&shared.books);
         books.uncached_calls += 1;
         shared.free.put_loose(buffers);
-        if shared.all_home() {
+        if books.until_all_home.is_some() && shared.all_home() {
             books.until_all_home = None;
         }
     }
