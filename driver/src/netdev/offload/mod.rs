@@ -78,7 +78,7 @@ impl Workbench {
         }
         let word = |at: usize| u16::from_ne_bytes([self.bytes[at], self.bytes[at + 1]]).into();
         let (piece, mut sum_from, sum_at): (usize, usize, usize) = (word(4), word(6), word(8));
-        let (needs_sum, gso) = (self.bytes[0] & NEEDS_CHECKSUM != 0, self.bytes[1] & !GSO_ECN);
+        let (needs_sum, gso) = (self.bytes[0] & NEEDS_CHECKSUM != 0, self.bytes[1]);
         let mut start = VNET_HEADER;
         if let Some(tag) = tag {
             (start, sum_from) = (start - TAG, sum_from + TAG);
@@ -137,6 +137,8 @@ struct Cut {
     payload: usize,
     is_ipv4: bool,
     protocol: u8,
+    /// TCP flags that only the first piece keeps.
+    first_only: u8,
     piece_size: usize,
     pieces: usize,
     done: usize,
@@ -167,7 +169,7 @@ impl Cut {
             }
             (next, at)
         };
-        let header_words = match (gso, protocol) {
+        let header_words = match (gso & !GSO_ECN, protocol) {
             (GSO_TCP4 | GSO_TCP6, TCP) => Some(byte(transport + 12)? >> 4).filter(|&n| n >= 5)?,
             (GSO_UDP, UDP) => 2,
             _ => return None,
@@ -177,7 +179,19 @@ impl Cut {
             return None;
         }
         let pieces = (frame.len() - payload).div_ceil(piece_size).max(1);
-        Some(Self { network, transport, payload, is_ipv4, protocol, piece_size, pieces, done: 0 })
+        // With accurate ECN, which the kernel does not flag, CWR is part of a count in every piece.
+        let first_only = if gso & GSO_ECN == 0 { 0 } else { CWR };
+        Some(Self {
+            network,
+            transport,
+            payload,
+            is_ipv4,
+            protocol,
+            first_only,
+            piece_size,
+            pieces,
+            done: 0,
+        })
     }
 
     /// The headers and the payload of the next piece.
@@ -205,7 +219,7 @@ impl Cut {
             let sequence = u32::from_be_bytes([4, 5, 6, 7].map(|at| transport[at]));
             transport[4..8].copy_from_slice(&sequence.wrapping_add(skipped as u32).to_be_bytes());
             if self.done > 0 {
-                transport[13] &= !CWR;
+                transport[13] &= !self.first_only;
             }
             if self.done + 1 < self.pieces {
                 transport[13] &= !FIN_AND_PSH;

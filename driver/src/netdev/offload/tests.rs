@@ -81,6 +81,15 @@ fn super_frames_become_valid_frames_with_the_same_payload() {
 }
 
 #[test]
+fn the_count_of_accurate_ecn_stays_whole_in_every_piece() {
+    let pool = Pool::builder(8).build().unwrap();
+    let mut input = super_frame(true, TCP, &[0; 3 * PIECE]);
+    input[1] &= !GSO_ECN;
+    let flags = finish(&pool, &input, None).unwrap().into_iter().map(|frame| frame[47] & CWR);
+    assert_eq!(Vec::from_iter(flags), [CWR; 3]);
+}
+
+#[test]
 fn a_tunnels_super_frame_is_refused_and_not_cut_wrongly() {
     let mut input = super_frame(true, UDP, &[0; 3000]);
     input[6..8].copy_from_slice(&84u16.to_ne_bytes());
