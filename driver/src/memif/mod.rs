@@ -18,6 +18,7 @@ mod region;
 mod ring;
 #[allow(unsafe_code)]
 mod rx;
+mod secret;
 mod server;
 mod socket;
 mod tether;
@@ -30,11 +31,12 @@ mod zero_copy;
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 
 use self::endpoint::Endpoint;
-use self::message::{SECRET_LEN, Secret};
+use self::message::Secret;
 use self::socket::Address;
 use self::tether::Tether;
 use crate::backend::{Backend, Opened, check_pool, refuse_host_memory};
 use crate::config::Config;
+use crate::netdev;
 use crate::plain::SHORTEST_FRAME;
 use crate::spec::Keys;
 use crate::{Error, Features, Pool, PortInfo, PortProbe, Result};
@@ -75,6 +77,7 @@ struct Settings {
 
 pub(crate) fn parse(config: &Config, keys: &mut Keys) -> Result<Box<dyn Backend>> {
     use Role::*;
+    netdev::refuse_selection("memif", config)?;
     let roles = [("client", Client), ("server", Server), ("slave", Client), ("master", Server)];
     let role = keys.choice("role", &roles)?.unwrap_or(Client);
     let buffer_size = keys.number("buffer-size", 64..=32_768)?;
@@ -86,7 +89,7 @@ pub(crate) fn parse(config: &Config, keys: &mut Keys) -> Result<Box<dyn Backend>
         address: config.target.parse()?,
         role,
         id: keys.number("id", 0..=u32::MAX as usize)?.unwrap_or(0) as u32,
-        secret: secret(keys.text("secret")?.unwrap_or_default())?,
+        secret: secret::parse(&keys.text("secret")?.unwrap_or_default())?,
         buffer_size: buffer_size.unwrap_or(DEFAULT_BUFFER_SIZE),
         zero_copy: keys.switch("zero-copy")?.unwrap_or(false),
         allow_unsealed: keys.switch("allow-unsealed")?.unwrap_or(false),
@@ -116,14 +119,6 @@ pub(crate) fn parse(config: &Config, keys: &mut Keys) -> Result<Box<dyn Backend>
     Ok(Box::new(settings))
 }
 
-fn secret(text: String) -> Result<Secret> {
-    if text.len() >= SECRET_LEN {
-        let remedy = format!("keep it within {} bytes", SECRET_LEN - 1);
-        return Err(Error::config("the secret is too long", remedy));
-    }
-    Ok(message::terminated(&text))
-}
-
 impl Backend for Settings {
     fn probe(&self, config: &Config, _buffer_size: usize) -> Result<PortProbe> {
         let mut probe = PortProbe::new("memif", None, config);
@@ -135,6 +130,13 @@ impl Backend for Settings {
     }
 
     fn open(&self, config: &Config, pool: &Pool) -> Result<Opened> {
+        let config = Config { spec: secret::hidden_in(&config.spec), ..config.clone() };
+        self.assemble(&config, pool).map_err(|error| error.on(&config.spec))
+    }
+}
+
+impl Settings {
+    fn assemble(&self, config: &Config, pool: &Pool) -> Result<Opened> {
         let mode = if self.zero_copy { "zero-copy" } else { "copy" };
         let mut info = PortInfo::new("memif", mode, config);
         info.available = Features::SLEEP;

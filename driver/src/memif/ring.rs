@@ -19,6 +19,7 @@ const NO_INTERRUPTS: u16 = 1;
 const MORE: u64 = 1;
 pub const MAX_LOG2_SIZE: u8 = 15;
 
+/// It has no padding, which a reference would hold to be constant.
 #[repr(C)]
 struct Header {
     cookie: AtomicU32,
@@ -26,7 +27,7 @@ struct Header {
     head: AtomicU16,
     _first_line: [AtomicU64; 7],
     tail: AtomicU16,
-    _second_line: [AtomicU64; 7],
+    _second_line: [AtomicU16; 31],
 }
 
 /// Flags, region and length; then offset and metadata.

@@ -10,7 +10,7 @@ use super::message::{AddRing, ETHERNET, Hello, Init, Message, VERSION};
 use super::region::Region;
 use super::ring::Ring;
 use super::socket::Socket;
-use super::{Refusal, Role, Settings};
+use super::{Refusal, Role, Settings, secret};
 
 const MOST_REGIONS: usize = 256;
 /// The file system of eventfds. Writing to a pipe or a socket in their place could raise SIGPIPE.
@@ -28,11 +28,9 @@ pub fn hello(settings: &Settings) -> Hello {
 }
 
 pub fn admit(init: &Init, settings: &Settings) -> Result<(), Refusal> {
-    // Looking at every byte keeps the time from telling how much of a guess was right.
-    let difference = init.secret.iter().zip(settings.secret).fold(0, |sum, (a, b)| sum | (a ^ b));
     if init.version != VERSION {
         Err("the client does not speak memif 2.0".into())
-    } else if difference != 0 && settings.secret[0] != 0 {
+    } else if !secret::admits(&settings.secret, &init.secret) {
         Err("the client's secret is wrong".into())
     } else if init.mode != ETHERNET {
         Err("the client is not in Ethernet mode".into())

@@ -20,7 +20,7 @@ mod wake;
 
 pub(crate) use attachment::{Attachment, check_target};
 pub(crate) use capture::{Capture, KernelDrops, Tap};
-pub(crate) use filter::Selection;
+pub(crate) use filter::{Selection, refuse_selection};
 pub(crate) use host::*;
 pub(crate) use interface::{Interface, Netlink};
 pub(crate) use offload::VNET_HEADER;

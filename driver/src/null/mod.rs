@@ -11,6 +11,7 @@ use ringport_pool::raw::{self, Frame};
 use crate::backend::{Backend, Control, Opened, RxPath, TxPath};
 use crate::config::Config;
 use crate::counters::Counters;
+use crate::netdev;
 use crate::plain::{self, SHORTEST_FRAME};
 use crate::spec::Keys;
 use crate::{Burst, Error, Features, Link, Pool, PortInfo, PortProbe, Result};
@@ -24,6 +25,7 @@ struct Null {
 }
 
 pub(crate) fn parse(config: &Config, keys: &mut Keys) -> Result<Box<dyn Backend>> {
+    netdev::refuse_selection("null", config)?;
     if !config.target.is_empty() {
         return Err(Error::config("a null port has no target", "write null: or null:size=64"));
     }

@@ -52,6 +52,16 @@ fn bad_settings_are_refused_by_name() {
 }
 
 #[test]
+fn a_port_on_no_interface_refuses_to_select_frames() {
+    for port in ["null:", "memif:@nobody", "pcap:out=/dev/null"] {
+        for key in ["receive=own", "receive=none"] {
+            check_refused(&format!("{port},{key}"), &pool(8), Unsupported, key);
+        }
+        Port::builder(format!("{port},receive=all")).check().unwrap();
+    }
+}
+
+#[test]
 fn a_driver_without_xdp_gets_generic_mode_unless_native_is_asked_for() {
     isolated(|| {
         run("ip link add name switch type bridge");

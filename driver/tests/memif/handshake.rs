@@ -116,6 +116,19 @@ fn a_client_refuses_each_wrong_message_by_name() {
 }
 
 #[test]
+fn a_secret_appears_in_nothing_that_gets_logged() {
+    let (_folder, path) = socket();
+    for keys in ["secret=sesame", " SECRET = se\\,sesame", "secret=sesame\\\\"] {
+        let end = End::open(&path, &format!("{keys},id=4"));
+        let spec = &end.port.info().spec;
+        assert!(!spec.contains("sesame") && spec.contains("=***,id=4"), "{spec}");
+    }
+    let keys = "role=server,secret=sesame";
+    let error = End::try_open(&pool(), "/nonexistent/socket".as_ref(), keys).err().unwrap();
+    assert!(error.to_string().contains("secret=***"), "{error}");
+}
+
+#[test]
 fn a_secret_must_match() {
     let (_folder, path) = socket();
     let mut server = End::open(&path, "role=server,secret=open sesame");
