@@ -159,7 +159,7 @@ impl Capture {
             return Step::Idle;
         }
         // SAFETY: the status says that the slot is ours.
-        let (header, rest) = unsafe { self.slots.open(self.next) };
+        let (ref header, rest) = unsafe { self.slots.read(self.next) };
         self.arrival = u64::from(header.tp_sec) * 1_000_000_000 + u64::from(header.tp_nsec);
         let start = usize::from(header.tp_mac).wrapping_sub(size_of_val(header) + VNET_HEADER);
         let whole = rest.get(start..).and_then(|s| s.get(..VNET_HEADER + header.tp_len as usize));
@@ -198,7 +198,7 @@ impl Capture {
     }
 
     pub fn dump(&self) -> String {
-        let (count, size) = (self.slots.count(), self.slots.slot_size());
+        let (count, size) = (self.slots.count(), self.slots.room());
         format!("{count} slots of {size} bytes: {} read, {} waiting", self.next, self.waiting())
     }
 

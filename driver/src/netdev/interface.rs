@@ -2,6 +2,8 @@
 
 use std::{io, iter};
 
+use rustix::net::AddressFamily;
+
 use super::sys::{During, Plain, Socket};
 use crate::error::quotable;
 use crate::{Error, ErrorKind, MacAddr, Result};
@@ -148,7 +150,7 @@ pub(crate) struct Netlink(pub(super) Socket);
 
 impl Netlink {
     pub fn new() -> Result<Self> {
-        Socket::new(libc::AF_NETLINK, libc::NETLINK_ROUTE).during("open netlink").map(Self)
+        Socket::new(AddressFamily::NETLINK).during("open netlink").map(Self)
     }
 
     /// One that hears of every change to an interface from now on.

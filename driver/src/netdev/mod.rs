@@ -8,6 +8,8 @@ pub(crate) mod choice;
 mod ethtool;
 mod filter;
 #[allow(unsafe_code)]
+mod handover;
+#[allow(unsafe_code)]
 mod host;
 mod interface;
 mod offload;
@@ -15,12 +17,12 @@ mod offload;
 mod slots;
 #[allow(unsafe_code)]
 pub(crate) mod sys;
-#[allow(unsafe_code)]
 mod wake;
 
 pub(crate) use attachment::{Attachment, check_target};
 pub(crate) use capture::{Capture, KernelDrops, Tap};
 pub(crate) use filter::{Selection, refuse_selection};
+pub(crate) use handover::hand_over;
 pub(crate) use host::*;
 pub(crate) use interface::{Interface, Netlink};
 pub(crate) use offload::VNET_HEADER;

@@ -7,8 +7,9 @@ use std::slice;
 use std::sync::atomic::{AtomicU32, Ordering::*};
 
 use libc::{SOL_PACKET, c_int, tpacket2_hdr};
+use rustix::param::page_size;
 
-use super::sys::{During, Mapping, Socket, page_size};
+use super::sys::{During, Mapping, Socket};
 use crate::Result;
 
 const SLOTS_IN_BLOCK: usize = 16;
@@ -55,9 +56,10 @@ impl Slots {
         self.count
     }
 
-    /// A slot's size, its header included.
-    pub fn slot_size(&self) -> usize {
-        self.slot_size
+    /// The bytes in a slot after its header.
+    #[inline(always)]
+    pub fn room(&self) -> usize {
+        self.slot_size - size_of::<tpacket2_hdr>()
     }
 
     /// `position` runs freely, and wraps here.
@@ -84,15 +86,29 @@ impl Slots {
         self.status_word(position).store(status, Release);
     }
 
-    /// A slot's header, and the bytes that follow it.
+    /// A copy of a received slot's header, and the bytes that follow it.
     ///
     /// # Safety
-    /// The kernel will not touch the slot while the references live.
+    /// The kernel will not write to the slot while the reference lives.
     #[inline(always)]
-    pub unsafe fn open(&mut self, position: usize) -> (&mut tpacket2_hdr, &mut [u8]) {
+    pub unsafe fn read(&self, position: usize) -> (tpacket2_hdr, &[u8]) {
         let header = self.slot(position);
-        let rest = self.slot_size - size_of::<tpacket2_hdr>();
         // SAFETY: the slot is mapped and aligned, and the caller vouches for the kernel.
-        unsafe { (&mut *header, slice::from_raw_parts_mut(header.add(1).cast(), rest)) }
+        unsafe { (header.read(), slice::from_raw_parts(header.add(1).cast(), self.room())) }
+    }
+
+    /// Sets the length that a slot sends, and returns its room. No reference covers the status
+    /// word, which the kernel may read at any time.
+    ///
+    /// # Safety
+    /// The kernel will not touch the rest of the slot while the reference lives.
+    #[inline(always)]
+    pub unsafe fn write(&mut self, position: usize, len: usize) -> &mut [u8] {
+        let header = self.slot(position);
+        // SAFETY: the slot is mapped and aligned, and the caller vouches for the kernel.
+        unsafe {
+            (*header).tp_len = len as u32;
+            slice::from_raw_parts_mut(header.add(1).cast(), self.room())
+        }
     }
 }

@@ -4,6 +4,7 @@ use std::os::fd::{AsFd, AsRawFd, BorrowedFd, FromRawFd, OwnedFd};
 use std::{io, mem, ptr};
 
 use libc::c_int;
+use rustix::net::{self, AddressFamily, RecvFlags, SendFlags, SocketFlags, SocketType};
 
 use crate::{Error, ErrorKind, Result};
 
@@ -26,15 +27,10 @@ pub(crate) trait During<T> {
     fn during(self, operation: &'static str) -> Result<T>;
 }
 
-impl<T> During<T> for io::Result<T> {
+impl<T, E: Into<io::Error>> During<T> for Result<T, E> {
     fn during(self, operation: &'static str) -> Result<T> {
-        self.map_err(|cause| Error::os(operation, &cause))
+        self.map_err(|cause| Error::os(operation, &cause.into()))
     }
-}
-
-pub(crate) fn page_size() -> usize {
-    // SAFETY: sysconf takes no pointers.
-    unsafe { libc::sysconf(libc::_SC_PAGESIZE) as usize }
 }
 
 /// A type of the kernel's for which any bytes are a value.
@@ -62,15 +58,13 @@ plain!(libc::xdp_mmap_offsets, libc::xdp_statistics);
 pub(crate) struct Socket(OwnedFd);
 
 impl Socket {
-    pub fn new(family: c_int, protocol: c_int) -> io::Result<Self> {
-        let kind = libc::SOCK_RAW | libc::SOCK_CLOEXEC;
-        // SAFETY: the call takes no pointers, and returns a new descriptor.
-        unsafe { owned(libc::socket(family, kind, protocol)) }.map(Self)
+    pub fn new(family: AddressFamily) -> io::Result<Self> {
+        Ok(Self(net::socket_with(family, SocketType::RAW, SocketFlags::CLOEXEC, None)?))
     }
 
     /// An AF_PACKET socket, which receives nothing until it is bound to a protocol.
     pub fn packet() -> Result<Self> {
-        Self::new(libc::AF_PACKET, 0).during("open a packet socket").map_err(|error| {
+        Self::new(AddressFamily::PACKET).during("open a packet socket").map_err(|error| {
             if error.kind() != ErrorKind::Permission {
                 return error;
             }
@@ -112,18 +106,13 @@ impl Socket {
     /// Never blocks. With no bytes, it has the kernel look at the socket's send ring.
     #[inline]
     pub fn send(&self, bytes: &[u8]) -> io::Result<()> {
-        let (pointer, len) = (bytes.as_ptr().cast(), bytes.len());
-        // SAFETY: the kernel reads `len` bytes of a live slice.
-        checked(unsafe { libc::send(self.raw(), pointer, len, libc::MSG_DONTWAIT) }).map(drop)
+        Ok(net::send(self, bytes, SendFlags::DONTWAIT).map(drop)?)
     }
 
     /// Never blocks. Returns the message's whole length, even if `room` was too short for it.
     #[inline]
     pub fn receive(&self, room: &mut [u8]) -> io::Result<usize> {
-        let (pointer, len) = (room.as_mut_ptr().cast(), room.len());
-        let flags = libc::MSG_DONTWAIT | libc::MSG_TRUNC;
-        // SAFETY: the kernel writes at most `len` bytes of a live slice.
-        checked(unsafe { libc::recv(self.raw(), pointer, len, flags) }).map(|len| len as usize)
+        Ok(net::recv(self, room, RecvFlags::DONTWAIT | RecvFlags::TRUNC)?.1)
     }
 
     /// Maps one of the socket's rings.

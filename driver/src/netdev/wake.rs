@@ -1,8 +1,10 @@
 //! The descriptor that a receive queue sleeps on.
 
-use std::os::fd::{AsFd, AsRawFd, BorrowedFd, OwnedFd};
+use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
 
-use super::sys::{During, checked, owned};
+use rustix::event::{EventfdFlags, epoll, eventfd};
+
+use super::sys::During;
 use crate::Result;
 
 /// Readable for good once it has rung.
@@ -10,14 +12,13 @@ pub(super) struct Bell(OwnedFd);
 
 impl Bell {
     pub fn new() -> Result<Self> {
-        // SAFETY: the call takes no pointers, and returns a new descriptor.
-        let fd = unsafe { owned(libc::eventfd(0, libc::EFD_CLOEXEC | libc::EFD_NONBLOCK)) };
-        fd.during("make an eventfd").map(Self)
+        let flags = EventfdFlags::CLOEXEC | EventfdFlags::NONBLOCK;
+        eventfd(0, flags).during("make an eventfd").map(Self)
     }
 
     pub fn ring(&self) {
-        // SAFETY: the call takes no pointers.
-        unsafe { libc::eventfd_write(self.0.as_raw_fd(), 1) };
+        // It fails only when its count is full, and then it is readable already.
+        let _ = rustix::io::write(&self.0, &1u64.to_ne_bytes());
     }
 }
 
@@ -29,19 +30,15 @@ pub(crate) struct Waker {
 
 impl Waker {
     pub(super) fn new(removal: &Bell) -> Result<Self> {
-        // SAFETY: the call takes no pointers, and returns a new descriptor.
-        let epoll = unsafe { owned(libc::epoll_create1(libc::EPOLL_CLOEXEC)) };
-        let waker = Self { epoll: epoll.during("make an epoll set")?, sockets_watched: 0 };
+        let epoll = epoll::create(epoll::CreateFlags::CLOEXEC).during("make an epoll set")?;
+        let waker = Self { epoll, sockets_watched: 0 };
         waker.add(removal.0.as_fd())?;
         Ok(waker)
     }
 
     fn add(&self, fd: BorrowedFd<'_>) -> Result<()> {
-        let mut event = libc::epoll_event { events: libc::EPOLLIN as u32, u64: 0 };
-        let (set, fd) = (self.epoll.as_raw_fd(), fd.as_raw_fd());
-        // SAFETY: the event is a live variable.
-        let added = checked(unsafe { libc::epoll_ctl(set, libc::EPOLL_CTL_ADD, fd, &mut event) });
-        added.during("watch a socket").map(drop)
+        let (tag, events) = (epoll::EventData::new_u64(0), epoll::EventFlags::IN);
+        epoll::add(&self.epoll, fd, tag, events).during("watch a socket")
     }
 
     /// Watches `sockets`, which are the same at each call. Put off until the first sleep, since

@@ -9,20 +9,25 @@ use std::collections::VecDeque;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
-use libc::{SOL_PACKET, TP_STATUS_AVAILABLE, TP_STATUS_SEND_REQUEST, tpacket2_hdr};
+use libc::{SOL_PACKET, TP_STATUS_AVAILABLE, TP_STATUS_SEND_REQUEST};
 use ringport_pool::raw;
 
 use crate::backend::TxPath;
 use crate::counters::Counters;
 use crate::netdev::sys::{During, Socket};
-use crate::netdev::{Attachment, Slots, VNET_HEADER};
-use crate::{Burst, DropReason, Error, Packet, Pool, Result};
+use crate::netdev::{Attachment, Slots, VNET_HEADER, hand_over};
+use crate::{Burst, DropReason, Packet, Pool, Result};
 
 /// How long a card may turn a frame away. The kernel does not say whether its ring is full.
 const PATIENCE: Duration = Duration::from_millis(10);
 const LONGEST_FRAME: usize = 65_536 + 64;
 
 pub(super) struct Sender {
+    ring: Ring,
+    pool: Pool,
+}
+
+struct Ring {
     slots: Slots,
     /// The position of the slot that the kernel reads next.
     oldest: usize,
@@ -31,7 +36,6 @@ pub(super) struct Sender {
     buffers: usize,
     /// Since when the driver has taken nothing.
     refused_since: Option<Instant>,
-    pool: Pool,
     counters: Arc<Counters>,
     attachment: Arc<Attachment>,
     socket: Socket,
@@ -42,6 +46,12 @@ pub(super) struct Sender {
 
 impl Sender {
     pub fn new(attachment: &Arc<Attachment>, ring: usize, pool: &Pool) -> Result<Self> {
+        Ok(Self { ring: Ring::new(attachment, ring)?, pool: pool.clone() })
+    }
+}
+
+impl Ring {
+    fn new(attachment: &Arc<Attachment>, ring: usize) -> Result<Self> {
         let interface = &attachment.interface;
         let (socket, plain_socket) = (Socket::packet()?, Socket::packet()?);
         let configure = || {
@@ -60,13 +70,27 @@ impl Sender {
             queued: VecDeque::with_capacity(ring),
             buffers: 0,
             refused_since: None,
-            pool: pool.clone(),
             counters: Counters::new(),
             attachment: attachment.clone(),
             socket,
             plain_socket,
             long_frame: vec![0; LONGEST_FRAME].into(),
         })
+    }
+
+    /// Queues, sends or drops a packet, or hands it back to wait.
+    #[inline(always)]
+    fn offer(&mut self, packet: Packet) -> Result<(), Packet> {
+        let longest = self.slots.room() - VNET_HEADER;
+        match self.attachment.sendable(&packet) {
+            Ok(len) if len <= longest && self.enqueue(&packet, len) => {
+                self.queued.push_back(Some(packet));
+            }
+            Ok(len) if len > longest && self.send_long(&packet, len) => {}
+            Ok(_) => return Err(packet),
+            Err(reason) => self.counters.dropped(reason, 1),
+        }
+        Ok(())
     }
 
     /// Copies a frame that fits a slot to the ring, if there is room.
@@ -80,8 +104,7 @@ impl Sender {
             return false;
         }
         // SAFETY: the status says that the slot is ours.
-        let (header, rest) = unsafe { self.slots.open(position) };
-        header.tp_len = (VNET_HEADER + len) as u32;
+        let rest = unsafe { self.slots.write(position, VNET_HEADER + len) };
         // Calling the whole frame its header has the kernel copy it in one piece. Otherwise it
         // lends the ring's pages to the driver, and a veth copies them to a fresh page each.
         rest[2..4].copy_from_slice(&(len as u16).to_ne_bytes());
@@ -142,7 +165,7 @@ impl Sender {
     fn skip_oldest(&mut self) -> bool {
         let Some(packet) = self.queued.front_mut().and_then(Option::take) else { return false };
         // SAFETY: the slot awaits our next system call.
-        unsafe { self.slots.open(self.oldest) }.0.tp_len = 0;
+        unsafe { self.slots.write(self.oldest, 0) };
         self.buffers -= raw::chain(&packet).count();
         self.counters.dropped(self.attachment.refusal(), 1);
         true
@@ -196,64 +219,38 @@ impl Sender {
     }
 }
 
-impl TxPath for Sender {
-    fn send(&mut self, burst: &mut Burst) -> Result<usize> {
-        self.check()?;
-        let longest = self.slots.slot_size() - size_of::<tpacket2_hdr>() - VNET_HEADER;
-        let mut taken = 0;
-        for packet in burst.iter() {
-            if !self.pool.owns(packet) {
-                break;
-            }
-            let is_queued = match self.attachment.sendable(packet) {
-                Ok(len) if len <= longest && self.enqueue(packet, len) => true,
-                Ok(len) if len > longest && self.send_long(packet, len) => false,
-                Ok(_) => break,
-                Err(reason) => {
-                    self.counters.dropped(reason, 1);
-                    false
-                }
-            };
-            // SAFETY: the burst lets go of the packet below, and nothing between can unwind.
-            let packet = unsafe { std::ptr::read(packet) };
-            if is_queued {
-                self.queued.push_back(Some(packet));
-            }
-            taken += 1;
-        }
-        // SAFETY: those packets have been moved out.
-        unsafe { raw::consumed(burst, taken) };
-        self.flush();
-        match burst.first() {
-            Some(packet) if taken == 0 && !self.pool.owns(packet) => Err(Error::foreign_packet()),
-            _ => Ok(taken),
-        }
-    }
-
-    fn reclaim(&mut self) -> Result<usize> {
-        self.check()?;
-        let held = self.buffers;
-        self.flush();
-        Ok(held - self.buffers)
-    }
-
-    fn counters(&self) -> &Arc<Counters> {
-        &self.counters
-    }
-
-    fn dump(&self) -> String {
-        let (count, size) = (self.slots.count(), self.slots.slot_size());
-        let (taken, waiting) = (self.oldest, self.queued.len());
-        format!("{count} slots of {size} bytes: {taken} taken by the kernel, {waiting} waiting")
-    }
-
-    fn pending(&self) -> usize {
-        self.buffers
+impl Drop for Ring {
+    fn drop(&mut self) {
+        self.abandon(DropReason::TxClosed);
     }
 }
 
-impl Drop for Sender {
-    fn drop(&mut self) {
-        self.abandon(DropReason::TxClosed);
+impl TxPath for Sender {
+    fn send(&mut self, burst: &mut Burst) -> Result<usize> {
+        self.ring.check()?;
+        let taken = hand_over(burst, &self.pool, |packet| self.ring.offer(packet));
+        self.ring.flush();
+        taken
+    }
+
+    fn reclaim(&mut self) -> Result<usize> {
+        self.ring.check()?;
+        let held = self.pending();
+        self.ring.flush();
+        Ok(held - self.pending())
+    }
+
+    fn counters(&self) -> &Arc<Counters> {
+        &self.ring.counters
+    }
+
+    fn dump(&self) -> String {
+        let Ring { slots, oldest, queued, .. } = &self.ring;
+        let (count, size, waiting) = (slots.count(), slots.room(), queued.len());
+        format!("{count} slots of {size} bytes: {oldest} taken by the kernel, {waiting} waiting")
+    }
+
+    fn pending(&self) -> usize {
+        self.ring.buffers
     }
 }

@@ -10,17 +10,20 @@ use std::{io, mem, thread};
 
 use libc::{SOL_SOCKET, SOL_XDP, c_int};
 use ringport_pool::raw::{self, Buffer};
+use rustix::net::AddressFamily;
+use rustix::param::page_size;
 
 use super::bpf::Program;
 use super::ring::Ring;
 use super::umem::Umem;
 use super::{Mode, Plan};
-use crate::netdev::sys::{During, Socket, page_size};
+use crate::netdev::sys::{During, Socket};
 use crate::netdev::{Attachment, Interface};
 use crate::{Error, ErrorKind, Pool, Result};
 
 /// The kernel lets go of a closed socket's queue and locked memory some time afterwards.
 const RELEASE_TIME: Duration = Duration::from_secs(2);
+/// `XDP_MAX_TX_SKB_BUDGET`, from Linux 6.17 on.
 const MAX_TX_BUDGET: c_int = 9;
 /// The Ethernet header, two tags and the FCS.
 const FRAME_OVERHEAD: usize = 26;
@@ -62,7 +65,7 @@ pub(super) fn explained(error: Error) -> Error {
 }
 
 pub(super) fn new_socket() -> Result<Socket> {
-    Socket::new(libc::AF_XDP, 0).during("open an AF_XDP socket")
+    Socket::new(AddressFamily::XDP).during("open an AF_XDP socket")
 }
 
 /// The receiving half of one of the interface's queues.
@@ -295,7 +298,7 @@ impl Device {
 
     /// A socket that can be bound, and that has no buffer to write to.
     fn witness(&self) -> io::Result<Socket> {
-        let socket = Socket::new(libc::AF_XDP, 0)?;
+        let socket = Socket::new(AddressFamily::XDP)?;
         let one_page = page_size() as u64;
         let region = libc::xdp_umem_reg { len: one_page, ..self.umem.registration() };
         socket.set(SOL_XDP, libc::XDP_UMEM_REG, region)?;
@@ -342,41 +345,4 @@ impl Drop for Device {
 }
 
 #[cfg(test)]
-#[path = "../../tests/netns/mod.rs"]
-mod netns;
-
-#[cfg(test)]
-mod tests {
-    use std::os::fd::AsFd;
-
-    use super::*;
-    use crate::config::Config;
-    use crate::xdp::Xdp;
-
-    /// A veth has no zero-copy mode, but the kernel lets go of its queues in the same way.
-    #[test]
-    fn a_cards_buffers_come_home_only_once_its_queues_are_free() {
-        for is_held_elsewhere in [false, true] {
-            netns::isolated(|| {
-                netns::veth("left", "right", 2, 1500);
-                let config = Config { target: "right".into(), ..Config::default() };
-                let (pool, to) =
-                    (Pool::builder(8).build().unwrap(), Attachment::new(&config).unwrap());
-                let plan =
-                    Xdp { mode: None, busy_poll: false }.plan(&config, &to.interface).unwrap();
-                let Bound { rx, tx, mut device } =
-                    Bound::new(&plan, &to, &[Mode::Native], &pool).unwrap();
-                device.mode = Mode::ZeroCopy;
-                device.call_witnesses(2).unwrap();
-                let last = device.sockets.last().unwrap().as_fd();
-                let _copy = is_held_elsewhere.then(|| last.try_clone_to_owned().unwrap());
-                // SAFETY: the buffer is ours, and on no ring.
-                unsafe { device.retire(&[raw::into_buffer(pool.alloc().unwrap())]) };
-                drop((rx, tx));
-                assert_eq!(pool.stats().in_use, 1);
-                drop(device);
-                assert_eq!(pool.stats().in_use, usize::from(is_held_elsewhere));
-            });
-        }
-    }
-}
+mod tests;

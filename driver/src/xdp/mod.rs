@@ -4,6 +4,7 @@
 mod bpf;
 #[allow(unsafe_code)]
 mod device;
+mod in_flight;
 #[allow(unsafe_code)]
 mod ring;
 #[allow(unsafe_code)]
@@ -188,6 +189,9 @@ impl Backend for Xdp {
         check_pool(pool, plan.rx_sockets * plan.rx_ring)?;
         let (bound, shortfall) = self.bind(&plan, &attachment, pool)?;
         let device = bound.device.into_shared();
+        // Made first, so that no ring outlives the device if a receiver fails to start.
+        let sender = |rings| Box::new(tx::Sender::new(&device, &attachment, rings)) as _;
+        let tx = bound.tx.into_iter().map(sender).collect();
 
         let tap = Tap {
             selection: Selection::GroupsAnd(&[]),
@@ -210,8 +214,6 @@ impl Backend for Xdp {
             Ok(Box::new(queue?) as _)
         };
         let rx = shares.into_iter().map(receiver).collect::<Result<_>>()?;
-        let sender = |rings| Box::new(tx::Sender::new(&device, &attachment, rings)) as _;
-        let tx = bound.tx.into_iter().map(sender).collect();
 
         let mut info = attachment.info("xdp", device.mode.name(), config);
         (info.features, info.available) = (config.negotiate(AVAILABLE)?, AVAILABLE);

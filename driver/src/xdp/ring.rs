@@ -1,7 +1,7 @@
 //! One ring of an AF_XDP socket. Each side keeps its own index and publishes it once a burst.
 
 use std::io;
-use std::sync::atomic::{AtomicU32, Ordering::*};
+use std::sync::atomic::{AtomicU32, Ordering::*, fence};
 
 use crate::netdev::sys::{Mapping, Socket};
 
@@ -62,6 +62,14 @@ impl<T: Copy> Ring<T> {
     #[inline(always)]
     pub fn needs_wakeup(&self) -> bool {
         self.shared(self.flags).load(Relaxed) & libc::XDP_RING_NEED_WAKEUP != 0
+    }
+
+    /// The same, just after `submit`. Unless the kernel can see the entries before we read its
+    /// flag, it may go idle without them while we think that it is busy.
+    #[inline(always)]
+    pub fn needs_wakeup_for_submitted(&self) -> bool {
+        fence(SeqCst);
+        self.needs_wakeup()
     }
 
     /// Entries that the kernel has produced and we have not read.

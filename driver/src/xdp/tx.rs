@@ -1,38 +1,26 @@
-//! A send queue. A packet is held from when its descriptors go on the send ring until as many have
+//! A send queue. A packet is held from when its descriptors go on the send ring until they have
 //! come back on the completion ring.
 
-use std::collections::VecDeque;
 use std::sync::Arc;
 
 use ringport_pool::raw::{self, Buffer};
 
 use super::Mode;
 use super::device::{Device, TxRings};
+use super::in_flight::InFlight;
 use crate::backend::TxPath;
 use crate::counters::Counters;
-use crate::netdev::Attachment;
-use crate::{Burst, DropReason, Error, Packet, Result};
-
-struct InFlight {
-    packet: Packet,
-    len: u32,
-    descriptors: u16,
-    buffers: u16,
-}
-
-/// What became of a packet that was offered.
-enum Offer {
-    /// Its descriptors are on the ring; the numbers are theirs and its length.
-    Posted(usize, usize),
-    /// It has been dropped, or a copy has been posted in its place.
-    Done,
-    RingFull,
-}
+use crate::netdev::{Attachment, hand_over};
+use crate::{Burst, DropReason, Packet, Pool, Result};
 
 pub(super) struct Sender {
+    queue: Queue,
+    pool: Pool,
+}
+
+struct Queue {
     rings: TxRings,
-    in_flight: VecDeque<InFlight>,
-    buffers: usize,
+    in_flight: InFlight,
     most_pieces: usize,
     /// Frames that the driver turned away. The kernel completes them like the rest.
     refused: usize,
@@ -45,9 +33,8 @@ pub(super) struct Sender {
 
 impl Sender {
     pub fn new(device: &Arc<Device>, attachment: &Arc<Attachment>, rings: TxRings) -> Self {
-        Self {
-            in_flight: VecDeque::with_capacity(rings.send.size()),
-            buffers: 0,
+        let queue = Queue {
+            in_flight: InFlight::new(rings.send.size()),
             most_pieces: device.most_pieces.min(rings.send.size()),
             refused: 0,
             is_down: false,
@@ -55,9 +42,12 @@ impl Sender {
             counters: Counters::new(),
             attachment: attachment.clone(),
             device: device.clone(),
-        }
+        };
+        Self { queue, pool: device.pool.clone() }
     }
+}
 
+impl Queue {
     /// Descriptors whose completions we have not collected.
     #[inline(always)]
     fn outstanding(&self) -> usize {
@@ -65,70 +55,76 @@ impl Sender {
     }
 
     #[inline(always)]
-    fn descriptors_for(&self, packet: &Packet) -> usize {
-        packet.segments().map(|segment| self.device.umem.pieces(segment).count()).sum()
+    fn has_room(&self, descriptors: usize) -> bool {
+        self.outstanding() + descriptors <= self.rings.send.size()
     }
 
-    /// Writes a packet's descriptors, if there is room. The caller then holds the packet.
+    /// Posts or drops a packet, or hands it back if the ring is full.
     #[inline(always)]
-    fn post(&mut self, packet: &Packet, descriptors: usize) -> bool {
-        if self.outstanding() + descriptors > self.rings.send.size() {
-            return false;
-        }
-        let mut left = descriptors;
-        for segment in packet.segments() {
-            for piece in self.device.umem.pieces(segment) {
-                left -= 1;
-                let options = if left > 0 { libc::XDP_PKT_CONTD } else { 0 };
-                let (addr, len) = (piece.start as u64, piece.len() as u32);
-                // SAFETY: the old entry has completed, and the packet is held until this one has.
-                unsafe { self.rings.send.push(libc::xdp_desc { addr, len, options }) };
-            }
-        }
-        true
-    }
-
-    #[inline(always)]
-    fn hold(&mut self, packet: Packet, descriptors: usize, len: usize) {
-        let buffers = raw::chain(&packet).count();
-        self.buffers += buffers;
-        let (len, descriptors, buffers) = (len as u32, descriptors as u16, buffers as u16);
-        self.in_flight.push_back(InFlight { packet, len, descriptors, buffers });
-    }
-
-    #[inline(always)]
-    fn offer(&mut self, packet: &Packet) -> Offer {
-        let len = match self.attachment.sendable(packet) {
+    fn offer(&mut self, packet: Packet) -> Result<(), Packet> {
+        let len = match self.attachment.sendable(&packet) {
             Ok(_) if self.is_down => return self.discard(DropReason::TxLinkDown),
             Ok(len) => len,
             Err(reason) => return self.discard(reason),
         };
-        let descriptors = self.descriptors_for(packet);
-        let is_odd_chain = packet.is_chained() && self.is_odd_chain(packet, descriptors);
-        if descriptors > self.most_pieces || is_odd_chain {
-            self.offer_copy(packet, len)
-        } else if self.post(packet, descriptors) {
-            Offer::Posted(descriptors, len)
-        } else {
-            Offer::RingFull
+        let whole = self.device.umem.pieces(packet.data()).next().filter(|it| it.len() == len);
+        let Some(whole) = whole.filter(|_| !packet.is_chained() && self.has_room(1)) else {
+            return self.offer_pieces(packet, len);
+        };
+        let addr = whole.start as u64;
+        // SAFETY: the ring has room, and the packet is held until this entry has completed.
+        unsafe { self.rings.send.push(libc::xdp_desc { addr, len: len as u32, options: 0 }) };
+        self.in_flight.hold(packet, addr, 1, len);
+        Ok(())
+    }
+
+    #[inline(never)]
+    fn offer_pieces(&mut self, packet: Packet, len: usize) -> Result<(), Packet> {
+        let descriptors = self.descriptors_for(&packet);
+        // Drivers expect the Ethernet header in one piece, and empty segments would let the ring
+        // hold more buffers than it has entries.
+        let is_odd_chain = packet.data().len() < libc::ETH_HLEN as usize
+            || raw::chain(&packet).count() > descriptors;
+        if descriptors <= self.most_pieces && !is_odd_chain {
+            return self.post(packet, descriptors, len);
+        }
+        match self.compact_copy(&packet) {
+            Some((descriptors, copy)) => self.post(copy, descriptors, len).map_err(|_| packet),
+            None => self.discard(DropReason::TxTooManySegments),
         }
     }
 
-    /// Drivers expect the Ethernet header in one piece, and empty segments would let the ring
-    /// hold more buffers than it has entries.
-    fn is_odd_chain(&self, packet: &Packet, descriptors: usize) -> bool {
-        packet.data().len() < libc::ETH_HLEN as usize || raw::chain(packet).count() > descriptors
+    fn descriptors_for(&self, packet: &Packet) -> usize {
+        packet.segments().map(|segment| self.device.umem.pieces(segment).count()).sum()
+    }
+
+    /// Writes the descriptors of a packet whose first segment is not empty, if there is room.
+    fn post(&mut self, packet: Packet, descriptors: usize, len: usize) -> Result<(), Packet> {
+        if !self.has_room(descriptors) {
+            return Err(packet);
+        }
+        let umem = &self.device.umem;
+        let pieces = packet.segments().flat_map(|segment| umem.pieces(segment));
+        for (piece, left) in pieces.zip((0..descriptors).rev()) {
+            let options = if left > 0 { libc::XDP_PKT_CONTD } else { 0 };
+            let (addr, len) = (piece.start as u64, piece.len() as u32);
+            // SAFETY: the ring has room, and the packet is held until this entry has completed.
+            unsafe { self.rings.send.push(libc::xdp_desc { addr, len, options }) };
+        }
+        let first = umem.address_of(packet.data());
+        self.in_flight.hold(packet, first as u64, descriptors, len);
+        Ok(())
     }
 
     #[cold]
-    fn discard(&self, reason: DropReason) -> Offer {
+    fn discard(&self, reason: DropReason) -> Result<(), Packet> {
         self.counters.dropped(reason, 1);
-        Offer::Done
+        Ok(())
     }
 
-    /// Sends a frame in the wrong pieces as a copy in as few buffers as it can have.
+    /// A copy in as few buffers as it can have, and its number of descriptors, if that will do.
     #[cold]
-    fn offer_copy(&mut self, packet: &Packet, len: usize) -> Offer {
+    fn compact_copy(&self, packet: &Packet) -> Option<(usize, Packet)> {
         let copy = || {
             let mut copy = self.device.pool.alloc()?;
             packet.segments().try_for_each(|bytes| copy.extend_from_slice(bytes)).ok()?;
@@ -137,29 +133,21 @@ impl Sender {
         // The first copy may lie across two huge pages; it is held so that the second does not.
         let fits = |(descriptors, _): &(usize, Packet)| *descriptors <= self.most_pieces;
         let first = copy();
-        let chosen = if first.as_ref().is_some_and(fits) { first } else { copy().filter(fits) };
-        match chosen {
-            None => self.discard(DropReason::TxTooManySegments),
-            Some((descriptors, copy)) if self.post(&copy, descriptors) => {
-                self.hold(copy, descriptors, len);
-                Offer::Done
-            }
-            Some(_) => Offer::RingFull,
-        }
+        if first.as_ref().is_some_and(fits) { first } else { copy().filter(fits) }
     }
 
     /// Has the kernel send what is on the ring, and collects what it has finished with.
     fn flush(&mut self) {
         self.collect();
-        if self.device.mode == Mode::ZeroCopy && !self.rings.send.needs_wakeup() {
+        let copies = self.device.mode != Mode::ZeroCopy;
+        if !copies && !self.rings.send.needs_wakeup_for_submitted() {
             return;
         }
         // Without zero-copy, one call may send only 32 frames, and stops at one that is refused.
-        while !self.in_flight.is_empty() {
+        while self.in_flight.packets() > 0 {
             let sent = self.device.sockets[self.rings.socket].send(&[]);
             let errno = sent.err().and_then(|cause| cause.raw_os_error());
             self.is_down = errno == Some(libc::ENETDOWN);
-            let copies = self.device.mode != Mode::ZeroCopy;
             self.refused += usize::from(errno == Some(libc::EBUSY) && copies);
             let outstanding = self.outstanding();
             self.collect();
@@ -177,37 +165,32 @@ impl Sender {
         if ready == 0 {
             return;
         }
-        let (mut left, mut packets, mut bytes) = (ready, 0, 0);
-        while let Some(oldest) = self.in_flight.front()
-            && usize::from(oldest.descriptors) <= left
-        {
-            left -= usize::from(oldest.descriptors);
-            self.buffers -= usize::from(oldest.buffers);
-            // The kernel stops at a refused frame, so that is the last to complete.
-            if left == 0 && self.refused > 0 {
-                self.refused -= 1;
-                self.counters.dropped(self.attachment.refusal(), 1);
-            } else {
-                (packets, bytes) = (packets + 1, bytes + u64::from(oldest.len));
+        let (mut packets, mut bytes, mut last) = (0, 0, 0);
+        for _ in 0..ready {
+            // SAFETY: that many are ready.
+            if let Some(len) = self.in_flight.complete(unsafe { self.rings.completed.pop() }) {
+                last = u64::from(len);
+                (packets, bytes) = (packets + 1, bytes + last);
             }
-            self.in_flight.pop_front();
         }
-        let completed = &mut self.rings.completed;
-        completed.position = completed.position.wrapping_add((ready - left) as u32);
-        completed.release();
+        self.rings.completed.release();
+        // The kernel stops at a refused frame, so that is the last to complete.
+        if self.refused > 0 && packets > 0 {
+            (self.refused, packets, bytes) = (self.refused - 1, packets - 1, bytes - last);
+            self.counters.dropped(self.attachment.refusal(), 1);
+        }
         self.counters.passed(packets, bytes);
     }
 
     #[cold]
     fn abandon(&mut self) {
         self.collect();
-        self.counters.dropped(DropReason::TxClosed, self.in_flight.len() as u64);
+        self.counters.dropped(DropReason::TxClosed, self.in_flight.packets() as u64);
         let mut buffers: Vec<Buffer> = Vec::new();
-        for InFlight { packet, .. } in self.in_flight.drain(..) {
+        for packet in self.in_flight.drain() {
             buffers.extend(raw::chain(&packet));
             raw::into_buffer(packet);
         }
-        self.buffers = 0;
         // SAFETY: the packets were ours, and the kernel only ever reads what it sends.
         unsafe { self.device.retire(&buffers) };
     }
@@ -218,71 +201,50 @@ impl Sender {
     }
 }
 
+impl Drop for Queue {
+    fn drop(&mut self) {
+        self.abandon();
+    }
+}
+
 impl TxPath for Sender {
     fn send(&mut self, burst: &mut Burst) -> Result<usize> {
-        self.check()?;
-        if self.is_down || self.outstanding() + burst.len() > self.rings.send.size() {
-            self.flush();
+        let Self { queue, pool } = self;
+        queue.check()?;
+        if queue.is_down || !queue.has_room(burst.len()) {
+            queue.flush();
             // Only a frame on the ring can find out that the interface is back.
-            self.is_down &= !self.in_flight.is_empty();
+            queue.is_down &= queue.in_flight.packets() > 0;
         }
-        let mut taken = 0;
-        for packet in burst.iter() {
-            if !self.device.pool.owns(packet) {
-                break;
-            }
-            let posted = match self.offer(packet) {
-                Offer::Posted(descriptors, len) => Some((descriptors, len)),
-                Offer::Done => None,
-                Offer::RingFull => break,
-            };
-            // SAFETY: the burst lets go of the packet below, and nothing between can unwind.
-            let packet = unsafe { std::ptr::read(packet) };
-            if let Some((descriptors, len)) = posted {
-                self.hold(packet, descriptors, len);
-            }
-            taken += 1;
+        let taken = hand_over(burst, pool, |packet| queue.offer(packet));
+        if matches!(taken, Ok(1..)) {
+            queue.rings.send.submit();
         }
-        // SAFETY: those packets have been moved out.
-        unsafe { raw::consumed(burst, taken) };
-        if taken > 0 {
-            self.rings.send.submit();
-        }
-        self.flush();
-        match burst.first() {
-            Some(packet) if taken == 0 && !self.device.pool.owns(packet) => {
-                Err(Error::foreign_packet())
-            }
-            _ => Ok(taken),
-        }
+        queue.flush();
+        taken
     }
 
     fn reclaim(&mut self) -> Result<usize> {
-        self.check()?;
-        let held = self.buffers;
-        self.flush();
-        Ok(held - self.buffers)
+        self.queue.check()?;
+        let held = self.pending();
+        self.queue.flush();
+        Ok(held - self.pending())
     }
 
     fn counters(&self) -> &Arc<Counters> {
-        &self.counters
+        &self.queue.counters
     }
 
     fn dump(&self) -> String {
-        let (size, posted) = (self.rings.send.size(), self.rings.send.position);
-        let (outstanding, packets) = (self.outstanding(), self.in_flight.len());
+        let queue = &self.queue;
+        let (size, posted) = (queue.rings.send.size(), queue.rings.send.position);
+        let (outstanding, packets) = (queue.outstanding(), queue.in_flight.packets());
         format!(
             "{size} descriptors: {posted} posted, {outstanding} outstanding in {packets} packets"
         )
     }
 
     fn pending(&self) -> usize {
-        self.buffers
-    }
-}
-
-impl Drop for Sender {
-    fn drop(&mut self) {
-        self.abandon();
+        self.queue.in_flight.buffers()
     }
 }

@@ -3,8 +3,8 @@
 use std::ops::Range;
 
 use ringport_pool::raw::{self, Buffer, Layout, Record};
+use rustix::param::page_size;
 
-use crate::netdev::sys::page_size;
 use crate::{Error, Pool, Result};
 
 /// The kernel keeps this much of a chunk free before the frame.
@@ -64,6 +64,12 @@ impl Umem {
         (buffer.as_ptr().addr() - self.layout.records.addr()) / size_of::<Record>()
     }
 
+    /// Where these bytes of one of its buffers start.
+    #[inline(always)]
+    pub fn address_of(&self, bytes: &[u8]) -> usize {
+        bytes.as_ptr().addr() - self.layout.base.addr()
+    }
+
     /// Whether a card could write the whole chunk that starts at `address`.
     #[inline(always)]
     pub fn is_usable(&self, address: usize) -> bool {
@@ -78,7 +84,7 @@ impl Umem {
     /// The descriptors, as ranges of the region, that send these bytes of one of its buffers.
     #[inline(always)]
     pub fn pieces(&self, bytes: &[u8]) -> impl Iterator<Item = Range<usize>> {
-        let mut start = bytes.as_ptr().addr() - self.layout.base.addr();
+        let mut start = self.address_of(bytes);
         let end = start + bytes.len();
         std::iter::from_fn(move || {
             let piece = start..start + (end - start).min(self.chunk).min(self.reach(start));
