@@ -3,7 +3,8 @@
 //! A generator costs as much for each frame as a forwarder does, and so would be the limit. The
 //! target is therefore judged on a loop: both ports are the ends of one veth, and the same frames
 //! go round with all the kernel's work done on the forwarder's core. The forwarders take short
-//! turns, so that a change in the machine's speed falls on all alike.
+//! turns, so that a change in the machine's speed falls on all alike. Where a process's memory
+//! happens to lie shifts all its turns one way, so they are started afresh for each of several heats.
 #![allow(unsafe_code)]
 
 #[path = "../../../driver/tests/netns/mod.rs"]
@@ -18,8 +19,9 @@ use std::{fs, mem, thread};
 use crate::bench::{Bench, Result, print_table};
 
 const LEAST_RATIO: f64 = 1.05;
-const TURNS: usize = 41;
-const TURN: Duration = Duration::from_millis(60);
+const HEATS: usize = 7;
+const TURNS: usize = 31;
+const TURN: Duration = Duration::from_millis(15);
 const FRAMES_IN_LOOP: u16 = 256;
 /// testpmd is judged at whichever of these suits it better.
 const TESTPMD_BURSTS: [usize; 2] = [32, 256];
@@ -110,9 +112,15 @@ struct Contender {
     generator: Option<Process>,
     ports: [String; 2],
     source: [String; 1],
-    /// Nanoseconds of the forwarder's processor time for each frame, by turn.
+}
+
+/// What one forwarder did, over all the heats of a row.
+#[derive(Default)]
+struct Score {
+    /// Nanoseconds of its processor time for each frame, by turn.
     costs: Vec<f64>,
     forwarded: f64,
+    offered: f64,
 }
 
 impl Contender {
@@ -154,8 +162,7 @@ impl Contender {
         };
         let (ports, source) = ([from, to], [source]);
         wait_for("a forwarder to forward", || Ok(sent_on(&ports)? > 10_000.0))?;
-        let contender =
-            Self { forwarder, generator, ports, source, costs: Vec::new(), forwarded: 0.0 };
+        let contender = Self { forwarder, generator, ports, source };
         contender.processes().for_each(Process::pause);
         Ok(contender)
     }
@@ -164,8 +171,7 @@ impl Contender {
         self.generator.iter().chain([&self.forwarder])
     }
 
-    /// Returns how many frames the generator sent.
-    fn take_turn(&mut self) -> Result<f64> {
+    fn take_turn(&self, score: &mut Score) -> Result<()> {
         let read = |it: &Self| -> Result<[f64; 3]> {
             Ok([it.forwarder.processor_time()?, sent_on(&it.ports)?, sent_on(&it.source)?])
         };
@@ -175,9 +181,10 @@ impl Contender {
         self.processes().for_each(Process::pause);
         let after = read(self)?;
         let [time, forwarded, offered] = [0, 1, 2].map(|at| after[at] - before[at]);
-        self.costs.push(time / forwarded.max(1.0));
-        self.forwarded += forwarded;
-        Ok(offered)
+        score.costs.push(time / forwarded.max(1.0));
+        score.forwarded += forwarded;
+        score.offered += offered;
+        Ok(())
     }
 }
 
@@ -213,32 +220,43 @@ fn fill_loop(bench: &Bench, interface: &str) -> Result<()> {
     }
 }
 
-fn quartiles(mut values: Vec<f64>) -> [f64; 3] {
-    values.sort_by(f64::total_cmp);
-    [1, 2, 3].map(|quarter| values[(values.len() - 1) * quarter / 4])
+/// Ringport's, then testpmd's at each of its bursts.
+type Scores = [Score; 1 + TESTPMD_BURSTS.len()];
+
+fn run_heat(bench: &Bench, row: Row, scores: &mut Scores) -> Result<()> {
+    let bursts = [None].into_iter().chain(TESTPMD_BURSTS.map(Some));
+    let contenders = bursts.map(|burst| Contender::start(bench, row, burst));
+    let contenders = contenders.collect::<Result<Vec<_>>>()?;
+    for _ in 0..TURNS {
+        contenders.iter().zip(&mut *scores).try_for_each(|(it, score)| it.take_turn(score))?;
+    }
+    Ok(())
+}
+
+fn median(values: &[f64]) -> f64 {
+    let mut sorted = values.to_vec();
+    sorted.sort_by(f64::total_cmp);
+    sorted[sorted.len() / 2]
 }
 
 /// The row's cells after its name, and its ratio.
-fn measure(bench: &Bench, row: Row) -> Result<(Vec<String>, f64)> {
-    let mut ours = Contender::start(bench, row, None)?;
-    let rivals = TESTPMD_BURSTS.iter().map(|&burst| Contender::start(bench, row, Some(burst)));
-    let mut rivals = rivals.collect::<Result<Vec<_>>>()?;
-    let mut offered = 0.0;
-    for _ in 0..TURNS {
-        offered += ours.take_turn()?;
-        rivals.iter_mut().try_for_each(|rival| rival.take_turn().map(drop))?;
-    }
-    let cost = |contender: &Contender| quartiles(contender.costs.clone())[1];
-    let best = rivals.iter().min_by(|a, b| cost(a).total_cmp(&cost(b))).ok_or("no testpmd")?;
-    let ratios = best.costs.iter().zip(&ours.costs).map(|(theirs, ours)| theirs / ours);
-    let [low, ratio, high] = quartiles(ratios.collect());
-    let (target, share) = match row.is_loop {
-        true => (LEAST_RATIO.to_string(), String::new()),
-        false => (String::new(), format!("{:.0}%", 100.0 * ours.forwarded / offered)),
+fn judge(row: Row, [ours, rivals @ ..]: &Scores) -> (Vec<String>, f64) {
+    let ratios = |rival: &Score| -> Vec<f64> {
+        rival.costs.iter().zip(&ours.costs).map(|(theirs, ours)| theirs / ours).collect()
     };
-    let costs = [&ours, best].map(|contender| format!("{:.0}", cost(contender)));
-    let rest = [format!("{ratio:.2}"), format!("{low:.2} to {high:.2}"), target, share];
-    Ok((costs.into_iter().chain(rest).collect(), ratio))
+    let better = |a, b| if median(&ratios(a)) <= median(&ratios(b)) { a } else { b };
+    let best = rivals.iter().fold(&rivals[0], better);
+    let ratios = ratios(best);
+    let (ratio, heats) = (median(&ratios), ratios.chunks(TURNS).map(median));
+    let (low, high) = (heats.clone().fold(f64::MAX, f64::min), heats.fold(0.0, f64::max));
+    let rest = match row.is_loop {
+        true => [format!("{low:.3} to {high:.3}"), LEAST_RATIO.to_string(), String::new()],
+        false => {
+            [String::new(), String::new(), format!("{:.0}%", 100.0 * ours.forwarded / ours.offered)]
+        }
+    };
+    let costs = [ours, best].map(|score| format!("{:.0}", median(&score.costs)));
+    (costs.into_iter().chain([format!("{ratio:.3}")]).chain(rest).collect(), ratio)
 }
 
 pub fn run(bench: &mut Bench) -> Result<()> {
@@ -249,8 +267,12 @@ pub fn run(bench: &mut Bench) -> Result<()> {
             if !bench.wants(&name) || !netns::have(&["dpdk-testpmd"]) {
                 continue;
             }
-            let Some(namespace) = netns::Namespace::new() else { return Ok(()) };
-            let (cells, ratio) = namespace.enter(|| measure(bench, Row { kind, is_loop }))?;
+            let (row, mut scores) = (Row { kind, is_loop }, Scores::default());
+            for _ in 0..if is_loop { HEATS } else { 1 } {
+                let Some(namespace) = netns::Namespace::new() else { return Ok(()) };
+                namespace.enter(|| run_heat(bench, row, &mut scores))?;
+            }
+            let (cells, ratio) = judge(row, &scores);
             bench.expect(!is_loop || ratio >= LEAST_RATIO, || {
                 format!("{name}: {ratio:.3} times as fast as testpmd, and not {LEAST_RATIO}")
             });
@@ -262,7 +284,7 @@ pub fn run(bench: &mut Bench) -> Result<()> {
         "Core ns a frame",
         "testpmd",
         "Median ratio",
-        "Middle half",
+        "Heats",
         "target",
         "Of those offered",
     ];
