@@ -74,7 +74,7 @@ fn forward(model: &Model, keys: &str, longest: usize) {
 
 #[test]
 fn frames_arrive_in_the_hosts_buffers_and_leave_from_them() {
-    for keys in ["", ",vector=off", ",compress=off", ",mode=verbs", ",prefer=rx-timestamp"] {
+    for keys in ["", ",vector=off", ",compression=off", ",mode=verbs", ",prefer=rx-timestamp"] {
         Sim::new().run(|model| forward(model, keys, 1514));
     }
     for keys in [",chains=scatter", ",chains=scatter,mode=verbs"] {

@@ -34,7 +34,7 @@ const ROWS: &[Row] = &[
     },
     Row {
         name: "uncompressed",
-        keys: ",mode=direct,compress=off",
+        keys: ",mode=direct,compression=off",
         testpmd: Some(",rxq_cqe_comp_en=0"),
         bursts: UNLIMITED,
         ..DIRECT

@@ -35,7 +35,7 @@ const CASES: &[Case] = &[
     with_keys("rx-vlan-strip, no tags", ",require=rx-vlan-strip+tx-vlan-insert"),
     with_keys("tx-checksum and tso on, unused", ",require=tx-checksum+tso"),
     with_keys("inline=128", ",inline=128"),
-    with_keys("multi-packet=off", ",multi-packet=off"),
+    with_keys("multi-packet-send=off", ",multi-packet-send=off"),
     Case { name: "ConnectX-6 Dx", model: "--nic cx6", ..PLAIN },
     Case {
         name: "cx6, MTU 9000, 64 bytes, scatter",

@@ -25,7 +25,7 @@ fn run(nic: Nic, mtu: usize, keys: &str, case: Case) {
 
 suite!(direct, |case| run(Nic::Cx5, 1500, "mode=direct", case));
 suite!(direct_plain, |case| {
-    run(Nic::Cx5, 1500, "mode=direct,compress=off,multi-packet=off,vector=off", case)
+    run(Nic::Cx5, 1500, "mode=direct,compression=off,multi-packet-send=off,vector=off", case)
 });
 suite!(direct_inline, |case| run(Nic::Cx6, 1500, "mode=direct,inline=256", case));
 suite!(direct_cx4, |case| run(Nic::Cx4, 1500, "mode=direct", case));

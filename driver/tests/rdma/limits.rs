@@ -70,10 +70,10 @@ fn a_card_without_rss_can_only_send() {
 fn explicit_settings_fail_where_automatic_ones_fall_back() {
     Sim::new().nic(Nic::Cx4).run(|model| {
         for (keys, word) in [
-            ("multi-packet=on", "multi-packet-send"),
+            ("multi-packet-send=on", "multi-packet-send"),
             ("chains=striding", "striding"),
-            ("mode=verbs,compress=on", "compression"),
-            ("compress=on,require=rx-timestamp", "compression"),
+            ("mode=verbs,compression=on", "compression"),
+            ("compression=on,require=rx-timestamp", "compression"),
             ("mode=ibv,require=rx-checksum", "rx-checksum"),
             ("mode=verbs,vector=on", "vector"),
         ] {

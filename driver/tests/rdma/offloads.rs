@@ -30,8 +30,8 @@ fn metadata_is_the_same_with_and_without_compression_wherever_a_bad_checksum_is(
         for keys in [
             SCALAR,
             VECTOR,
-            "compress=off",
-            "compress=off,vector=off",
+            "compression=off",
+            "compression=off,vector=off",
             "prefer=rx-mark",
             "chains=striding",
         ] {
@@ -198,7 +198,7 @@ fn checksums_and_segments_leave_right_and_tshark_agrees() {
 fn tags_are_stripped_and_put_back_exactly() {
     for nic in [Nic::Cx4, Nic::Cx5] {
         Sim::new().nic(nic).run(|model| {
-            for keys in [SCALAR, VECTOR, "compress=off", "inline=128"] {
+            for keys in [SCALAR, VECTOR, "compression=off", "inline=128"] {
                 let mut rig = Rig::open(
                     model,
                     &format!("{keys},require=rx-vlan-strip+tx-vlan-insert,tx-ring=16"),

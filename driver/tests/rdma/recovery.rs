@@ -18,7 +18,7 @@ fn wait_for_receive_ring(rig: &mut Rig, resets: u64) {
 #[test]
 fn a_send_error_at_every_ring_position_a_thousand_times() {
     on_each_card_and_path(|model, path| {
-        let mut rig = Rig::open(model, &format!("{path},tx-ring=16,multi-packet=off"));
+        let mut rig = Rig::open(model, &format!("{path},tx-ring=16,multi-packet-send=off"));
         // A reset returns the ring to its first slot, so a lead-in sets the position.
         for (round, place) in (1..=1000).zip((0..70usize).cycle()) {
             let (lead, lost) = (place.saturating_sub(round % 8), 10 - place.min(round % 8) as u64);
@@ -63,7 +63,7 @@ fn a_send_error_among_sessions_and_chains_loses_only_what_follows_it() {
 #[test]
 fn the_first_error_is_reported_and_not_its_flushes() {
     on_each_path(Sim::new(), |model, path| {
-        let mut rig = Rig::open(model, &format!("{path},multi-packet=off"));
+        let mut rig = Rig::open(model, &format!("{path},multi-packet-send=off"));
         for (syndrome, place) in [(4, 3), (2, 5)] {
             let frames = rig.frames([60; 10]);
             model.fault(&format!("send-error={syndrome},after={place}"));
@@ -218,7 +218,7 @@ fn other_queues_keep_running_while_one_is_down() {
 #[test]
 fn a_stalled_send_queue_is_reset_at_its_deadline_and_a_slow_one_is_not() {
     on_each_card_and_path(|model, path| {
-        let mut rig = Rig::open(model, &format!("{path},tx-timeout-ms=30,multi-packet=off"));
+        let mut rig = Rig::open(model, &format!("{path},tx-timeout-ms=30,multi-packet-send=off"));
         // Idle for longer than the deadline, with work that the card has long since done.
         let frames = rig.frames([60; 10]);
         rig.send(&mut burst_of(rig.packets(&frames)));

@@ -8,9 +8,9 @@ use crate::rig::*;
 /// The other ways in which a port can lay out its descriptors and completions.
 const VARIANTS: [&str; 5] = [
     "",
-    "compress=off,multi-packet=off",
+    "compression=off,multi-packet-send=off",
     "inline=128",
-    "inline=512,multi-packet=off",
+    "inline=512,multi-packet-send=off",
     "inline-header=54",
 ];
 
@@ -104,7 +104,7 @@ fn compressed_sessions_of_each_length_at_each_offset() {
 fn ring_counters_wrap_at_16_and_32_bits() {
     on_each_card_and_path(|model, path| {
         // One descriptor a packet, so that the send ring's count of blocks wraps too.
-        let mut rig = Rig::open(model, &format!("{path},multi-packet=off"));
+        let mut rig = Rig::open(model, &format!("{path},multi-packet-send=off"));
         for _ in 0..280 {
             rig.reflect([60; 241], 256);
         }

@@ -66,10 +66,12 @@ pub fn steps() -> Vec<Step> {
     let finding = |name, body, paths| Step::new(name, Body::Finding(body), paths);
     vec![
         check("cable", paths::cable, ONE_PATH).both(),
-        check("send", paths::frames, EVERY_PATH).sender("multi-packet=off").on_card(),
-        check("receive", paths::frames, EVERY_PATH).receiver("compress=off").on_card(),
+        check("send", paths::frames, EVERY_PATH).sender("multi-packet-send=off").on_card(),
+        check("receive", paths::frames, EVERY_PATH).receiver("compression=off").on_card(),
         check("frames", paths::frames, ONE_PATH).both(),
-        check("multi-packet-send", paths::frames, DIRECT_PATHS).sender("multi-packet=on").on_card(),
+        check("multi-packet-send", paths::frames, DIRECT_PATHS)
+            .sender("multi-packet-send=on")
+            .on_card(),
         check("inline", paths::frames, BOTH_MODES).sender("inline=256").on_card(),
         check("send-chains", paths::send_chains, BOTH_MODES).sender(""),
         check("scatter", paths::receive_chains, BOTH_MODES)
@@ -132,4 +134,4 @@ pub const SET_ON_EVERY_KIND: [&str; 11] = [
     "tx-ring",
 ];
 pub const SET_ON_CARDS: [&str; 6] =
-    ["chains", "compress", "inline", "mode", "multi-packet", "vector"];
+    ["chains", "compression", "inline", "mode", "multi-packet-send", "vector"];
