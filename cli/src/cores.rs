@@ -52,7 +52,7 @@ pub fn allowed() -> Result<CoreList> {
     Ok(CoreList((0..CpuSet::MAX_CPU).filter(|&core| set.is_set(core)).collect()))
 }
 
-fn on_node(node: u32) -> Option<CoreList> {
+pub fn on_node(node: u32) -> Option<CoreList> {
     fs::read_to_string(format!("/sys/devices/system/node/node{node}/cpulist")).ok()?.parse().ok()
 }
 

@@ -7,8 +7,11 @@ mod failure;
 mod host;
 mod output;
 mod ports;
+mod quota;
 mod report;
 mod session;
+mod spec;
+mod spelling;
 mod traffic;
 mod units;
 
@@ -16,20 +19,9 @@ use std::process::ExitCode;
 
 use clap::Parser;
 
-/// Poll-mode packet I/O: a forwarder and tools.
-///
-/// A port is KIND:TARGET[,key=value...], such as rdma:mlx5_0,queues=2. The exit status is 0 when
-/// done, 1 when the run failed, and 2 for wrong usage or configuration.
-#[derive(Parser)]
-#[command(name = "ringport", version, max_term_width = 100)]
-struct Cli {
-    #[command(subcommand)]
-    command: commands::Command,
-}
-
 fn main() -> ExitCode {
     allow_closing_removed_devices();
-    match Cli::parse().command.run() {
+    match commands::Cli::parse().run() {
         Ok(()) => ExitCode::SUCCESS,
         Err(failure) => {
             output::note(format_args!("ringport: {failure}"));

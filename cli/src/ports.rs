@@ -6,7 +6,7 @@ use ringport::{
 
 use crate::failure::{Failure, Result};
 use crate::report::PortReport;
-use crate::{output, units};
+use crate::{output, spec, units};
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, clap::ValueEnum)]
 pub enum PagePolicy {
@@ -40,7 +40,7 @@ pub struct PoolSettings {
 }
 
 impl PoolSettings {
-    fn buffer_size(&self) -> usize {
+    pub fn buffer_size(&self) -> usize {
         self.buffer_size.unwrap_or(Pool::DEFAULT_BUFFER_SIZE)
     }
 
@@ -86,8 +86,14 @@ impl PoolSettings {
 /// Starts a port from a spec that the user gave.
 #[allow(unsafe_code)]
 pub fn builder(spec: &str) -> PortBuilder {
-    // SAFETY: this only lets the user write `zero-copy=on`, which is documented as trusting the peer.
+    // SAFETY: alone this changes nothing. Only the user can write `zero-copy=on` into a spec, as
+    // commands escape what they add to one, and by that the user vouches for the peer.
     unsafe { Port::builder(spec).trust_peer() }
+}
+
+/// What reports call a port that the user did not name.
+pub fn default_name(number: usize) -> String {
+    format!("port{number}")
 }
 
 /// A port whose device exists.
@@ -158,18 +164,29 @@ pub struct Slot {
 }
 
 impl Slot {
-    pub fn open(builder: PortBuilder, pool: &Pool) -> Result<(Self, Queues)> {
+    pub fn open(number: usize, builder: PortBuilder, pool: &Pool) -> Result<(Self, Queues)> {
         let (port, queues) = builder.open(pool)?;
-        let info = port.info().clone();
-        let (earlier, steering) = (PortReport::new(&info), Steering::default());
+        let info = Self::info_of(&port);
+        let (earlier, steering) =
+            (PortReport::new(default_name(number), &info), Steering::default());
         Ok((Self { builder, port: Some(port), steering, info, earlier }, queues))
+    }
+
+    fn info_of(port: &Port) -> PortInfo {
+        let mut info = port.info().clone();
+        info.spec = spec::without_secret(&info.spec);
+        info
+    }
+
+    pub fn rename(&mut self, name: String) {
+        self.earlier.name = name;
     }
 
     /// Opens the port again after [`close`](Self::close), with the rules and addresses that it had.
     pub fn reopen(&mut self, pool: &Pool) -> ringport::Result<Queues> {
         let (port, queues) = self.builder.open(pool)?;
         self.steering.restore(&port)?;
-        self.info = port.info().clone();
+        self.info = Self::info_of(&port);
         self.info.mac = port.macs().first().copied();
         self.earlier.reconnects += 1;
         self.port = Some(port);

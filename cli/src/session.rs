@@ -15,7 +15,7 @@ use signal_hook::consts::{SIGINT, SIGTERM};
 use crate::failure::{Failure, Result};
 use crate::ports::{Found, Slot};
 use crate::report::{Live, Summary};
-use crate::{output, units};
+use crate::{output, spec, units};
 
 const TICK: Duration = Duration::from_millis(100);
 /// A port that keeps raising events must not keep the main thread from stopping the run.
@@ -41,10 +41,8 @@ pub struct RunSettings {
 
 impl RunSettings {
     /// Refuses to mix JSON into a capture that one of the ports writes to standard output.
-    pub fn check_output(&self, specs: &[String]) -> Result<()> {
-        let is_stdout =
-            |item: &str| ["out=-", "out=/dev/stdout"].contains(&&*item.replace(' ', ""));
-        match specs.iter().find(|spec| self.json && spec.split([':', ',']).any(is_stdout)) {
+    pub fn check_output(&self, specs: &[impl AsRef<str>]) -> Result<()> {
+        match specs.iter().map(AsRef::as_ref).find(|it| self.json && spec::writes_to_stdout(it)) {
             Some(spec) => Err(Failure::usage(
                 format!("{spec} and --json both write to standard output"),
                 "write the capture to a file, or leave out --json",
@@ -72,7 +70,7 @@ impl Session {
             signal_hook::flag::register(signal, interrupted.clone())
                 .map_err(|error| Failure::os("handle signals", error))?;
         }
-        let opened = ports.into_iter().map(|port| Slot::open(port.builder, &pool));
+        let opened = (0..).zip(ports).map(|(number, port)| Slot::open(number, port.builder, &pool));
         let (ports, queues) = opened.collect::<Result<(Vec<_>, Vec<_>)>>()?;
         let live = Live::new(run.interval.unwrap_or(Duration::from_secs(1)));
         let (duration, started) = (run.duration, Instant::now());
@@ -94,7 +92,7 @@ impl Session {
         thread::park_timeout(left.min(TICK));
         self.report_events(&mut on_event);
         let elapsed = self.started.elapsed();
-        self.live.show_if_due(elapsed, &self.ports);
+        self.live.show_if_due(elapsed, || self.ports.iter().map(Slot::report).collect());
         !self.interrupted.load(Relaxed) && self.duration.is_none_or(|limit| elapsed < limit)
     }
 

@@ -1,7 +1,10 @@
 //! Durations and counts, read and written as people do.
 
+use std::ops::RangeInclusive;
 use std::time::Duration;
 
+/// What a port may have each way.
+pub const QUEUES: RangeInclusive<usize> = 1..=256;
 const NANOS_A_SECOND: u128 = 1_000_000_000;
 const LONGEST: Duration = Duration::from_secs(100 * 365 * 86_400);
 
@@ -71,6 +74,14 @@ pub fn parse_count<T: TryFrom<u128>>(text: &str) -> Result<T, String> {
     };
     parse(&text.trim().to_lowercase())
         .ok_or_else(|| "write a whole number like 1000, 10k, 2.5M, 1e6 or 64Ki".into())
+}
+
+/// A reader of the counts within `allowed`.
+pub fn count_in(allowed: RangeInclusive<usize>) -> impl Fn(&str) -> Result<usize, String> + Clone {
+    move |text| {
+        let count = parse_count(text).ok().filter(|count| allowed.contains(count));
+        count.ok_or(format!("give a whole number from {} to {}", allowed.start(), allowed.end()))
+    }
 }
 
 /// `1234567` as `1,234,567`.

@@ -100,6 +100,16 @@ pub enum Event {
     /// The device is gone. Reported once; the queues now fail with
     /// [`ErrorKind::Removed`](crate::ErrorKind::Removed).
     Removed,
+    /// An input file has ended, and held only the start of some frames.
+    #[non_exhaustive]
+    Truncated {
+        /// How many records were cut short.
+        records: u64,
+        /// How many records the file had.
+        total: u64,
+        /// Whether they were dropped, or passed on as the `truncated` key says.
+        dropped: bool,
+    },
     /// Something that the user should be told, such as that an input file was cut off.
     Warning(String),
 }
@@ -117,6 +127,14 @@ impl fmt::Display for Event {
                 if *count > 1 { write!(f, ", the last of {count} faults") } else { Ok(()) }
             }
             Self::Removed => f.write_str("device removed"),
+            Self::Truncated { records, total, dropped } => {
+                let fate = match dropped {
+                    true => "dropped; truncated=keep or truncated=pad would pass them on",
+                    false => "passed on",
+                };
+                write!(f, "{records} of {total} records were cut short by the capture, ")?;
+                write!(f, "and were {fate}")
+            }
             Self::Warning(text) => f.write_str(text),
         }
     }

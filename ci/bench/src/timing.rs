@@ -109,7 +109,7 @@ pub fn capacity(bench: &mut Bench) -> Result<()> {
         echo 1 >/proc/sys/net/ipv4/conf/r0/forwarding
         tc qdisc add dev r1 root tbf rate 100mbit burst 64k limit 64k
         $0 rfc2544 packet:t0 packet:t1,rx-ring=16384 --gateway 198.18.0.1 --sizes 512,1518 \
-            --max-rate 160M --duration 1s --wait 100ms --loss 0 --step 0 --huge-pages off --json",
+            --max-rate 160M --duration 1s --wait 100ms --loss-tolerance 0 --step 0 --huge-pages off --json",
     )?;
     let report: Value = serde_json::from_str(&report)?;
     let mut table = Vec::new();

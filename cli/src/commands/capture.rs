@@ -1,5 +1,6 @@
 //! `ringport capture`: copies a port's traffic to a file.
 
+use std::collections::BTreeMap;
 use std::path::PathBuf;
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 use std::time::{Duration, Instant};
@@ -7,13 +8,13 @@ use std::time::{Duration, Instant};
 use ringport::{Burst, Features, Filter, Receive, RxQueue, TxQueue};
 use serde::Serialize;
 
-use crate::cores::{self, CoreList};
 use crate::failure::{Failure, Result};
 use crate::ports::{self, Found, PoolSettings};
 use crate::session::{RunSettings, Session};
+use crate::spec;
+use crate::traffic::BURST;
 use crate::traffic::clock::Idle;
-use crate::traffic::files::{self, Screen};
-use crate::traffic::{BURST, solo};
+use crate::traffic::solo::{self, SoloSettings};
 use crate::units::{grouped, parse_count};
 
 /// Larger than usual, to ride out a slow write.
@@ -32,7 +33,7 @@ pub struct Settings {
     /// Keep only frames that match, such as "udp and dst port 53"
     #[arg(long)]
     filter: Option<Filter>,
-    /// Keep at most this many bytes of each frame
+    /// Keep at most this many bytes of each frame [default: 262144]
     #[arg(long, value_name = "BYTES", value_parser = parse_count::<usize>)]
     snaplen: Option<usize>,
     /// Start a new file at this size, such as 100MB
@@ -41,12 +42,8 @@ pub struct Settings {
     /// The file's format [default: pcap for a name in .pcap or .cap, else pcapng]
     #[arg(long, value_parser = ["pcapng", "pcap"], ignore_case = true)]
     format: Option<String>,
-    /// The core of the one worker [default: the highest near the card]
-    #[arg(long, value_name = "CORE")]
-    cores: Option<CoreList>,
-    /// What the worker does while it waits
-    #[arg(long, value_name = "MODE", value_enum, default_value_t, ignore_case = true)]
-    idle: Idle,
+    #[command(flatten)]
+    worker: SoloSettings,
     #[command(flatten)]
     run: RunSettings,
     #[command(flatten)]
@@ -58,9 +55,8 @@ impl Settings {
         let snaplen = self.snaplen.map(|bytes| bytes.to_string());
         let keys = [("snaplen", &snaplen), ("rotate", &self.rotate), ("format", &self.format)];
         let given = keys.iter().filter_map(|(key, value)| Some((key, value.as_ref()?)));
-        let keys: String =
-            given.map(|(key, it)| format!(",{key}={}", files::escaped(it))).collect();
-        Ok(files::spec("out", &self.file)? + &keys)
+        let keys: String = given.map(|(key, it)| format!(",{key}={}", spec::escaped(it))).collect();
+        Ok(spec::for_file("out", &self.file)? + &keys)
     }
 
     fn find(&self, file_spec: &str) -> Result<Vec<Found>> {
@@ -75,7 +71,7 @@ impl Settings {
             port = port.rings(RX_RING, BURST);
         }
         // XDP cannot copy. A bare name gets a back end that can.
-        let takes_all = self.port.trim().to_lowercase().starts_with("xdp:");
+        let takes_all = spec::of_kind(&self.port, "xdp").is_some();
         builders[0] = port.receive(if takes_all { Receive::All } else { Receive::Copy });
         let found = self.pool.probe(builders)?;
         if takes_all {
@@ -85,12 +81,12 @@ impl Settings {
     }
 }
 
-#[derive(Default, Serialize)]
+#[derive(Serialize)]
 struct Report {
     /// Written to the file.
     packets: u64,
-    /// Received, and left out by the filter or after the count was reached.
-    skipped: u64,
+    /// Received and left out, by reason.
+    skipped: BTreeMap<&'static str, u64>,
     /// Lost on the way, by the port or the file.
     dropped: u64,
     clock: &'static str,
@@ -103,7 +99,9 @@ struct Recorder {
     burst: Burst,
     /// How many more packets to keep.
     wanted: u64,
-    skipped: u64,
+    /// Packets left out by the filter, and because the count was reached.
+    filtered: u64,
+    over_count: u64,
 }
 
 impl Recorder {
@@ -116,9 +114,11 @@ impl Recorder {
                 if let Some(filter) = &self.filter {
                     self.burst.retain(|packet| filter.matches(packet.data()));
                 }
+                let matched = self.burst.len();
                 self.burst.truncate(self.wanted.min(BURST as u64) as usize);
                 self.wanted -= self.burst.len() as u64;
-                self.skipped += (count - self.burst.len()) as u64;
+                self.filtered += (count - matched) as u64;
+                self.over_count += (matched - self.burst.len()) as u64;
                 busy |= count > 0;
             }
             busy |= !self.burst.is_empty() && self.file.send(&mut self.burst)? > 0;
@@ -166,12 +166,12 @@ impl Recorder {
 
 pub fn run(settings: &Settings) -> Result<()> {
     let file_spec = settings.file_spec()?;
-    let screen = Screen::beside(&file_spec, &settings.run)?;
+    settings.run.check_output(&[&settings.port, &file_spec])?;
     let found = settings.find(&file_spec)?;
     if found[0].probe.rx_queues == 0 {
         return Err(Failure::usage("the port has no receive queue", "leave out rx-queues=0"));
     }
-    let core = cores::choose(settings.cores.as_ref(), 1, ports::numa_node(&found))?[0];
+    let core = settings.worker.core(&found)?;
     let pool = settings.pool.build(&found, 1, 2 * BURST)?;
     let (mut session, mut queues) = Session::open(pool, found, &settings.run)?;
     let info = session.ports[0].info();
@@ -186,23 +186,27 @@ pub fn run(settings: &Settings) -> Result<()> {
         filter: settings.filter.clone(),
         burst: Burst::with_capacity(BURST),
         wanted: settings.run.count.unwrap_or(u64::MAX),
-        skipped: 0,
+        filtered: 0,
+        over_count: 0,
     };
     session.announce();
-    let idle = settings.idle;
+    let idle = settings.worker.idle;
     let (outcome, skipped, unwritten) = solo::run(&mut session, core, move |stop| {
         let outcome = recorder.run(idle, stop).and(recorder.flush());
-        (outcome, recorder.skipped, recorder.burst.len())
+        let skipped = [("filter", recorder.filtered), ("over_count", recorder.over_count)];
+        (outcome, skipped, recorder.burst.len())
     })?;
     session.ports[1].count_drops("capture_unwritten", unwritten as u64);
 
     let mut summary = session.finish();
     let dropped = summary.ports.iter().map(|port| port.counts.dropped()).sum();
+    let skipped = skipped.into_iter().filter(|&(_, packets)| packets > 0).collect();
     let report = Report { packets: summary.ports[1].counts.tx_packets, skipped, dropped, clock };
-    let [packets, skipped, dropped] = [report.packets, skipped, dropped].map(grouped);
+    let [packets, skipped, dropped] =
+        [report.packets, report.skipped.values().sum(), dropped].map(grouped);
     summary.remarks.push(format!(
         "captured {packets} packets ({clock} clock), skipped {skipped}, dropped {dropped}"
     ));
     summary.insert("captured", report);
-    screen.print(summary, outcome)
+    summary.print(settings.run.json, outcome)
 }

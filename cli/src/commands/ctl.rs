@@ -1,6 +1,5 @@
 //! `ringport ctl`: one request to a running forwarder.
 
-use std::fs;
 use std::io::{self, Write};
 use std::path::{Path, PathBuf};
 use std::time::Duration;
@@ -8,12 +7,14 @@ use std::time::Duration;
 use ringport::Rule;
 use serde_json::{Value, json};
 
-use crate::control::view::{Counts, Status};
+use crate::control::view::Status;
 use crate::control::{Captured, PortRules, Probe, Request, Socket};
 use crate::failure::{Failure, Result};
 use crate::output;
-use crate::report::JSON_VERSION;
-use crate::units::{self, grouped};
+use crate::report::{Counts, JSON_VERSION};
+use crate::units::{self, grouped, scaled};
+
+const STANDARD_OUTPUT: &str = "-";
 
 #[derive(clap::Args)]
 pub struct Settings {
@@ -121,9 +122,15 @@ pub fn run(Settings { action, socket }: Settings) -> Result<()> {
             next.check_complete(packets.len())
         }
         Action::Capture { file, next } => {
+            check_capture_file(&file)?;
             let packets: Vec<Captured> = socket.ask(&Request::Capture(next.probe()))?;
-            write_pcap(&file, &packets)
-                .map_err(|error| Failure::os(&format!("write {}", file.display()), error))?;
+            let capture = pcap(&packets);
+            if file == Path::new(STANDARD_OUTPUT) {
+                let written = io::stdout().write_all(&capture);
+                written.map_err(|error| Failure::os("write to standard output", error))?;
+            } else {
+                output::write_file(&file, capture)?;
+            }
             output::note(format_args!("wrote {} packets to {}", packets.len(), file.display()));
             next.check_complete(packets.len())
         }
@@ -157,17 +164,11 @@ fn list(ports: &Vec<PortRules>, json: bool) -> Result<()> {
 }
 
 fn counters(status: &Status) -> String {
-    let row = |name: String, counts: &Counts| {
-        let Counts { rx_packets, rx_bytes, tx_packets, tx_bytes, drops } = counts;
-        let numbers = [*rx_packets, *rx_bytes, *tx_packets, *tx_bytes, drops.values().sum()];
-        [name].into_iter().chain(numbers.map(grouped)).collect()
-    };
-    let heads = ["port", "rx packets", "rx bytes", "tx packets", "tx bytes", "drops"];
-    let (mut rows, mut notes) = (vec![heads.map(String::from).to_vec()], String::new());
+    let (mut rows, mut notes) = (vec![Counts::heads("port")], String::new());
     for port in &status.ports {
-        rows.push(row(port.name.clone(), &port.counts));
+        rows.push(port.counts.row(port.name.clone()));
         let queues = port.queues.iter().enumerate().filter(|_| port.queues.len() > 1);
-        rows.extend(queues.map(|(index, queue)| row(format!("  queue {index}"), queue)));
+        rows.extend(queues.map(|(index, queue)| queue.row(format!("  queue {index}"))));
         for (reason, &packets) in &port.counts.drops {
             notes += &format!("{}: dropped {reason} {}\n", port.name, grouped(packets));
         }
@@ -179,14 +180,24 @@ fn counters(status: &Status) -> String {
 fn links(status: &Status) -> String {
     let mut rows = vec![["port", "spec", "link", "speed", "changes"].map(String::from).to_vec()];
     rows.extend(status.ports.iter().map(|port| {
-        let (speed, changes) = (port.link.speed(), grouped(port.link.changes));
+        let speed =
+            port.link.state.bits_per_second.map_or("-".into(), |it| scaled(it as f64, "bit/s"));
+        let changes = grouped(port.link.changes);
         vec![port.name.clone(), port.spec.clone(), port.state().into(), speed, changes]
     }));
     output::table(&rows, 3)
 }
 
+/// Refuses the file before the packets, which may not come again, are taken.
+fn check_capture_file(path: &Path) -> Result<()> {
+    if path.extension().is_some_and(|ending| ending.eq_ignore_ascii_case("pcapng")) {
+        return Err(Failure::usage("ctl capture writes pcap, not pcapng", "end the name in .pcap"));
+    }
+    if path == Path::new(STANDARD_OUTPUT) { Ok(()) } else { output::check_writable(path) }
+}
+
 /// Classic pcap: version 2.4, Ethernet, with times in nanoseconds.
-fn write_pcap(path: &Path, packets: &[Captured]) -> io::Result<()> {
+fn pcap(packets: &[Captured]) -> Vec<u8> {
     const NANOS: u64 = 1_000_000_000;
     let header: [u32; 6] = [0xa1b2_3c4d, 2 | 4 << 16, 0, 0, 262_144, 1];
     let mut file = header.map(u32::to_le_bytes).concat();
@@ -196,5 +207,5 @@ fn write_pcap(path: &Path, packets: &[Captured]) -> io::Result<()> {
         file.extend([seconds, fraction, len, len].map(u32::to_le_bytes).as_flattened());
         file.extend(bytes);
     }
-    if path == Path::new("-") { io::stdout().write_all(&file) } else { fs::write(path, file) }
+    file
 }

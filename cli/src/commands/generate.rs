@@ -8,7 +8,6 @@ use crate::failure::{Failure, Result};
 use crate::ports::PoolSettings;
 use crate::session::RunSettings;
 use crate::traffic::clock::nanos;
-use crate::traffic::files::Screen;
 use crate::traffic::rate::{Pace, Rate};
 use crate::traffic::settings::{FrameSettings, WorkerSettings};
 use crate::traffic::sizes::Sizes;
@@ -86,7 +85,6 @@ pub fn run(settings: &Settings) -> Result<()> {
     if settings.thresholds.max_loss.is_some() && settings.rx.is_none() {
         return Err(Failure::usage("--max-loss has nothing to measure", "add --rx PORT"));
     }
-    let screen = Screen::beside(&settings.port, run)?;
     let smallest = frames.layout().smallest_size();
     let sizes = settings.size.unwrap_or(Sizes::fixed(smallest));
     let card_rate = settings.card_rate(&sizes.lengths(smallest)?)?;
@@ -120,5 +118,5 @@ pub fn run(settings: &Settings) -> Result<()> {
         summary.insert("received", received);
         summary.remarks.extend(received.lines());
     }
-    screen.print(summary, settings.judge(&trial, floor))
+    summary.print(run.json, settings.judge(&trial, floor))
 }

@@ -4,8 +4,8 @@ use ringport::{RdmaDevice, rdma_devices};
 use serde::Serialize;
 
 use crate::failure::Result;
-use crate::output;
-use crate::report::JSON_VERSION;
+use crate::report::{JSON_VERSION, LinkState};
+use crate::{output, spec};
 
 #[derive(clap::Args)]
 pub struct Settings {
@@ -27,43 +27,34 @@ struct Device {
     port: u8,
     interface: Option<String>,
     pci_address: Option<String>,
-    model: Option<&'static str>,
+    card: Option<&'static str>,
+    board_id: Option<String>,
     firmware: Option<String>,
     virtual_function: bool,
     ethernet: bool,
     numa_node: Option<u32>,
     mac: Option<String>,
     mtu: Option<usize>,
-    link: Link,
-}
-
-#[derive(Serialize)]
-struct Link {
-    up: bool,
-    bits_per_second: Option<u64>,
+    link: LinkState,
 }
 
 impl From<RdmaDevice> for Device {
     fn from(device: RdmaDevice) -> Self {
-        let RdmaDevice { name, port, link, .. } = device;
         Self {
-            spec: if port == 1 {
-                format!("rdma:{name}")
-            } else {
-                format!("rdma:{name},port={port}")
-            },
-            name,
-            port,
+            spec: spec::for_card(&device),
+            name: device.name,
+            port: device.port,
             interface: device.interface,
             pci_address: device.pci_address,
-            model: device.model,
+            card: device.model,
+            board_id: device.board_id,
             firmware: device.firmware,
             virtual_function: device.virtual_function,
             ethernet: device.ethernet,
             numa_node: device.numa_node,
             mac: device.mac.map(|mac| mac.to_string()),
             mtu: device.mtu,
-            link: Link { up: link.up, bits_per_second: link.speed.map(|speed| speed.0) },
+            link: device.link.into(),
         }
     }
 }
@@ -73,17 +64,13 @@ fn cell(value: Option<impl ToString>) -> String {
 }
 
 fn row(device: &Device) -> Vec<String> {
-    let link = match device.link {
-        _ if !device.ethernet => "InfiniBand: not usable".into(),
-        Link { up: false, .. } => "down".into(),
-        Link { bits_per_second: None, .. } => "up".into(),
-        Link { bits_per_second: Some(speed), .. } => format!("up, {}", ringport::BitRate(speed)),
-    };
+    let link =
+        if device.ethernet { device.link.to_string() } else { "InfiniBand: not usable".into() };
     vec![
         device.spec.clone(),
         cell(device.interface.as_ref()),
         cell(device.pci_address.as_ref()),
-        cell(device.model),
+        cell(device.card),
         cell(device.mac.as_ref()),
         cell(device.mtu),
         cell(device.numa_node),

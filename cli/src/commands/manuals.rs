@@ -2,7 +2,6 @@
 
 use std::path::PathBuf;
 
-use clap::CommandFactory;
 use clap_complete::Shell;
 
 use crate::failure::{Failure, Result};
@@ -13,10 +12,9 @@ pub struct Settings {
     folder: PathBuf,
 }
 
-pub fn run(settings: &Settings) -> Result<()> {
+pub fn run(settings: &Settings, whole: &clap::Command) -> Result<()> {
     let failed = |error| Failure::os(&format!("write in {}", settings.folder.display()), error);
     // Completions would offer hidden commands, so the command is rebuilt without them.
-    let whole = crate::Cli::command();
     let mut command = clap::Command::new("ringport")
         .version(env!("CARGO_PKG_VERSION"))
         .about(whole.get_about().cloned().unwrap_or_default())

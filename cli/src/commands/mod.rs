@@ -13,11 +13,24 @@ mod selftest;
 mod sink;
 mod top;
 
+use clap::{CommandFactory, Parser};
+
 use crate::failure::Result;
+
+/// Poll-mode packet I/O: a forwarder and tools.
+///
+/// A port is KIND:TARGET[,key=value...], such as rdma:mlx5_0,queues=2. The exit status is 0 when
+/// done, 1 when the run failed, and 2 for wrong usage or configuration.
+#[derive(Parser)]
+#[command(name = "ringport", version, max_term_width = 100)]
+pub struct Cli {
+    #[command(subcommand)]
+    command: Command,
+}
 
 #[derive(clap::Subcommand)]
 #[allow(clippy::large_enum_variant, reason = "there is one, for the whole run")]
-pub enum Command {
+enum Command {
     /// Show the RDMA devices and whether each can be used
     List(list::Settings),
     /// Check that the host and a port are ready, and print the command that mends what is not
@@ -45,21 +58,21 @@ pub enum Command {
     Replay(replay::Settings),
 }
 
-impl Command {
+impl Cli {
     pub fn run(self) -> Result<()> {
-        match self {
-            Self::List(settings) => list::run(&settings),
-            Self::Doctor(settings) => doctor::run(&settings),
-            Self::Selftest(settings) => selftest::run(&settings),
-            Self::Manuals(settings) => manuals::run(&settings),
-            Self::Fwd(settings) => fwd::run(&settings),
-            Self::Ctl(settings) => ctl::run(settings),
-            Self::Top(settings) => top::run(&settings),
-            Self::Gen(settings) => generate::run(&settings),
-            Self::Sink(settings) => sink::run(&settings),
-            Self::Rfc2544(settings) => rfc2544::run(&settings),
-            Self::Capture(settings) => capture::run(&settings),
-            Self::Replay(settings) => replay::run(&settings),
+        match self.command {
+            Command::List(settings) => list::run(&settings),
+            Command::Doctor(settings) => doctor::run(&settings),
+            Command::Selftest(settings) => selftest::run(&settings),
+            Command::Manuals(settings) => manuals::run(&settings, &Self::command()),
+            Command::Fwd(settings) => fwd::run(&settings),
+            Command::Ctl(settings) => ctl::run(settings),
+            Command::Top(settings) => top::run(&settings),
+            Command::Gen(settings) => generate::run(&settings),
+            Command::Sink(settings) => sink::run(&settings),
+            Command::Rfc2544(settings) => rfc2544::run(&settings),
+            Command::Capture(settings) => capture::run(&settings),
+            Command::Replay(settings) => replay::run(&settings),
         }
     }
 }

@@ -1,10 +1,8 @@
 //! The part of a forwarder's status that `ctl` and `top` show.
 
-use std::collections::BTreeMap;
-
 use serde::Deserialize;
 
-use crate::units::scaled;
+use crate::report::{Counts, LinkReport};
 
 #[derive(Clone, Default, Deserialize)]
 pub struct Status {
@@ -15,20 +13,11 @@ pub struct Status {
 }
 
 #[derive(Clone, Default, Deserialize)]
-pub struct Counts {
-    pub rx_packets: u64,
-    pub rx_bytes: u64,
-    pub tx_packets: u64,
-    pub tx_bytes: u64,
-    pub drops: BTreeMap<String, u64>,
-}
-
-#[derive(Clone, Default, Deserialize)]
 pub struct Port {
     pub name: String,
     pub spec: String,
     pub present: bool,
-    pub link: Link,
+    pub link: LinkReport,
     #[serde(flatten)]
     pub counts: Counts,
     pub queues: Vec<Counts>,
@@ -36,24 +25,11 @@ pub struct Port {
 
 impl Port {
     pub fn state(&self) -> &'static str {
-        match (self.present, self.link.up) {
+        match (self.present, self.link.state.up) {
             (false, _) => "removed",
             (true, false) => "down",
             (true, true) => "up",
         }
-    }
-}
-
-#[derive(Clone, Default, Deserialize)]
-pub struct Link {
-    pub up: bool,
-    pub bits_per_second: Option<u64>,
-    pub changes: u64,
-}
-
-impl Link {
-    pub fn speed(&self) -> String {
-        self.bits_per_second.map_or("-".into(), |speed| scaled(speed as f64, "bit/s"))
     }
 }
 

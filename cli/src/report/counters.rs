@@ -1,30 +1,54 @@
 //! A port's counters in a form that adds up over several openings.
 
 use std::collections::BTreeMap;
+use std::fmt;
 
-use ringport::{Event, Port, PortInfo, QueueStats, Totals};
-use serde::Serialize;
+use ringport::{BitRate, Event, Link, Port, PortInfo, QueueStats, Totals};
+use serde::{Deserialize, Serialize};
+
+use crate::units::grouped;
+
+/// The FCS, the preamble and the gap between frames.
+const WIRE_OVERHEAD: u64 = 24;
 
 /// Traffic in both directions. Bytes never include the FCS.
-#[derive(Clone, Debug, Default, Serialize)]
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
 pub struct Counts {
     pub rx_packets: u64,
     pub rx_bytes: u64,
     pub tx_packets: u64,
     pub tx_bytes: u64,
     /// Only the reasons that occurred.
-    pub drops: BTreeMap<&'static str, u64>,
+    pub drops: BTreeMap<String, u64>,
 }
 
 impl Counts {
-    pub fn add_drops(&mut self, reason: &'static str, packets: u64) {
+    pub fn add_drops(&mut self, reason: &str, packets: u64) {
         if packets > 0 {
-            *self.drops.entry(reason).or_default() += packets;
+            *self.drops.entry(reason.into()).or_default() += packets;
         }
     }
 
     pub fn dropped(&self) -> u64 {
         self.drops.values().sum()
+    }
+
+    /// What rates are shown of: packets and bits on the wire received, the same sent, and drops.
+    pub fn for_rates(&self) -> [u64; 5] {
+        let bits = |packets: u64, bytes: u64| 8 * (bytes + WIRE_OVERHEAD * packets);
+        let (rx, tx) = (bits(self.rx_packets, self.rx_bytes), bits(self.tx_packets, self.tx_bytes));
+        [self.rx_packets, rx, self.tx_packets, tx, self.dropped()]
+    }
+
+    /// The heads of a table of [`row`](Self::row)s.
+    pub fn heads(first: &str) -> Vec<String> {
+        [first, "rx packets", "rx bytes", "tx packets", "tx bytes", "drops"].map(Into::into).into()
+    }
+
+    pub fn row(&self, name: String) -> Vec<String> {
+        let Self { rx_packets, rx_bytes, tx_packets, tx_bytes, .. } = *self;
+        let numbers = [rx_packets, rx_bytes, tx_packets, tx_bytes, self.dropped()];
+        [name].into_iter().chain(numbers.map(grouped)).collect()
     }
 
     fn add(&mut self, rx: Totals, tx: Totals) {
@@ -69,16 +93,39 @@ pub struct ClassReport {
     pub counts: Counts,
 }
 
-#[derive(Clone, Debug, Default, Serialize)]
-pub struct LinkReport {
+#[derive(Clone, Copy, Debug, Default, Serialize, Deserialize)]
+pub struct LinkState {
     pub up: bool,
     pub bits_per_second: Option<u64>,
+}
+
+impl From<Link> for LinkState {
+    fn from(link: Link) -> Self {
+        Self { up: link.up, bits_per_second: link.speed.map(|speed| speed.0) }
+    }
+}
+
+impl fmt::Display for LinkState {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match (self.up, self.bits_per_second) {
+            (false, _) => f.write_str("down"),
+            (true, None) => f.write_str("up"),
+            (true, Some(speed)) => write!(f, "up at {}", BitRate(speed)),
+        }
+    }
+}
+
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+pub struct LinkReport {
+    #[serde(flatten)]
+    pub state: LinkState,
     /// How often it went up or down.
     pub changes: u64,
 }
 
 #[derive(Clone, Debug, Default, Serialize)]
 pub struct PortReport {
+    pub name: String,
     pub spec: String,
     pub backend: &'static str,
     pub mode: &'static str,
@@ -97,9 +144,10 @@ pub struct PortReport {
 }
 
 impl PortReport {
-    pub fn new(info: &PortInfo) -> Self {
+    pub fn new(name: String, info: &PortInfo) -> Self {
         let class = |name: &String| ClassReport { name: name.clone(), ..ClassReport::default() };
         Self {
+            name,
             spec: info.spec.clone(),
             classes: info.classes.iter().map(class).collect(),
             ..Self::default()
@@ -112,8 +160,7 @@ impl PortReport {
         (self.backend, self.mode, self.vector) = (info.backend, info.mode, info.vector);
         self.mac = port.macs().first().map(ToString::to_string);
         self.features = info.features.names().map(Into::into).collect();
-        self.link.up = link.is_some_and(|link| link.up);
-        self.link.bits_per_second = link.and_then(|link| link.speed).map(|speed| speed.0);
+        self.link.state = link.map(Into::into).unwrap_or_default();
         self.counts.add(stats.rx, stats.tx);
         let queues = self.queues.len().max(info.rx_queues).max(info.tx_queues);
         self.queues.resize_with(queues, QueueReport::default);

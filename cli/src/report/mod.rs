@@ -4,8 +4,8 @@ mod counters;
 mod live;
 mod summary;
 
-pub use counters::{Counts, PortReport, QueueReport};
-pub use live::{Live, WIRE_OVERHEAD};
+pub use counters::{Counts, LinkReport, LinkState, PortReport, QueueReport};
+pub use live::Live;
 pub use summary::{PoolReport, Summary};
 
 /// Rises only when a field goes or changes its meaning.

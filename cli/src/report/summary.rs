@@ -74,21 +74,15 @@ impl Summary {
     }
 }
 
-fn row(name: String, counts: &Counts) -> Vec<String> {
-    let Counts { rx_packets, rx_bytes, tx_packets, tx_bytes, .. } = *counts;
-    let numbers = [rx_packets, rx_bytes, tx_packets, tx_bytes, counts.dropped()];
-    [name].into_iter().chain(numbers.map(grouped)).collect()
-}
-
 fn rows(port: &PortReport) -> Vec<Vec<String>> {
-    let mut rows = vec![row(port.spec.clone(), &port.counts)];
+    let mut rows = vec![port.counts.row(port.spec.clone())];
     if port.classes.len() > 1 {
         let classes = port.classes.iter();
-        rows.extend(classes.map(|class| row(format!("  class {}", class.name), &class.counts)));
+        rows.extend(classes.map(|class| class.counts.row(format!("  class {}", class.name))));
     }
     if port.queues.len() > 1 {
         let queues = port.queues.iter().enumerate();
-        rows.extend(queues.map(|(index, queue)| row(format!("  queue {index}"), &queue.counts)));
+        rows.extend(queues.map(|(index, queue)| queue.counts.row(format!("  queue {index}"))));
     }
     rows
 }
@@ -100,7 +94,7 @@ fn troubles(port: &PortReport) -> Vec<String> {
         let words: Vec<_> = counts.map(|(what, n)| format!("{what} {}", grouped(n))).collect();
         (!words.is_empty()).then(|| words.join(", "))
     };
-    let drops = listed(&mut port.counts.drops.iter().map(|(&reason, &count)| (reason, count)));
+    let drops = listed(&mut port.counts.drops.iter().map(|(reason, &count)| (&**reason, count)));
     let events = [
         ("link changes", port.link.changes),
         ("queue faults", port.faults),
@@ -120,9 +114,7 @@ fn troubles(port: &PortReport) -> Vec<String> {
 
 impl fmt::Display for Summary {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let title = format!("after {:.2} s", self.seconds);
-        let heads = [&title, "rx packets", "rx bytes", "tx packets", "tx bytes", "drops"];
-        let mut table = vec![heads.map(String::from).to_vec()];
+        let mut table = vec![Counts::heads(&format!("after {:.2} s", self.seconds))];
         table.extend(self.ports.iter().flat_map(rows));
         f.write_str(&output::table(&table, 1))?;
         for port in &self.ports {

@@ -31,10 +31,6 @@ impl Addresses {
         Self { first: first.into(), count: 1 }
     }
 
-    pub fn nth(self, index: u64) -> IpAddr {
-        in_family_of(self.first, number(self.first).wrapping_add(index.into()))
-    }
-
     pub fn contains(self, address: IpAddr) -> bool {
         let index = number(address).wrapping_sub(number(self.first));
         address.is_ipv6() == self.first.is_ipv6() && index < self.count.into()
@@ -88,12 +84,31 @@ impl FromStr for Ports {
     }
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+/// Addresses are numbers, of which IPv4 uses the low 32 bits.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub struct Flow {
-    pub source: IpAddr,
-    pub destination: IpAddr,
-    pub source_port: u16,
-    pub destination_port: u16,
+    pub source: u128,
+    pub destination: u128,
+    /// The source port in the upper half, as in a header.
+    pub ports: u32,
+}
+
+impl Flow {
+    #[inline(always)]
+    pub fn plus(self, step: Self) -> Self {
+        Self {
+            source: self.source.wrapping_add(step.source),
+            destination: self.destination.wrapping_add(step.destination),
+            ports: self.ports.wrapping_add(step.ports),
+        }
+    }
+}
+
+/// Flows that differ by the same amount in one field.
+pub struct Stretch {
+    pub first: Flow,
+    pub step: Flow,
+    pub len: u64,
 }
 
 /// The first `count` combinations of four ranges.
@@ -113,6 +128,7 @@ impl Flows {
     }
 
     /// The destination changes fastest, so the first few flows show a router every neighbour.
+    #[inline]
     pub fn nth(&self, mut index: u64) -> Flow {
         let mut digit = |base: u64| {
             if base == 1 {
@@ -122,13 +138,34 @@ impl Flows {
             index /= base;
             digit
         };
-        Flow {
-            destination: self.destinations.nth(digit(self.destinations.count)),
-            source_port: self.source_ports.first + digit(self.source_ports.count) as u16,
-            source: self.sources.nth(digit(self.sources.count)),
-            destination_port: self.destination_ports.first
-                + digit(self.destination_ports.count) as u16,
-        }
+        let destination =
+            number(self.destinations.first) + u128::from(digit(self.destinations.count));
+        let source_port = u64::from(self.source_ports.first) + digit(self.source_ports.count);
+        let source = number(self.sources.first) + u128::from(digit(self.sources.count));
+        let destination_port =
+            u64::from(self.destination_ports.first) + digit(self.destination_ports.count);
+        Flow { source, destination, ports: (source_port << 16 | destination_port) as u32 }
+    }
+
+    /// Flows `index`, `index + stride` and so on, until the fastest field or the flows wrap.
+    #[inline]
+    pub fn stretch(&self, index: u64, stride: u64) -> Stretch {
+        let mut step = Flow::default();
+        let base = if self.destinations.count > 1 {
+            step.destination = stride.into();
+            self.destinations.count
+        } else if self.source_ports.count > 1 {
+            step.ports = (stride as u32) << 16;
+            self.source_ports.count
+        } else if self.sources.count > 1 {
+            step.source = stride.into();
+            self.sources.count
+        } else {
+            step.ports = stride as u32;
+            self.destination_ports.count
+        };
+        let left = (base - index % base).min(self.count - index);
+        Stretch { first: self.nth(index), step, len: left.div_ceil(stride) }
     }
 }
 
@@ -147,7 +184,8 @@ mod tests {
         for (text, first, count) in cases {
             let range: Addresses = text.parse().unwrap();
             assert_eq!(range, Addresses { first: first.parse().unwrap(), count });
-            assert!(range.contains(range.nth(count - 1)) && !range.contains(range.nth(count)));
+            let has = |nth| range.contains(in_family_of(range.first, number(range.first) + nth));
+            assert!(has(u128::from(count) - 1) && !has(count.into()));
         }
         let wrong = ["", "198.18.0.9-198.18.0.1", "198.18.0.1-2001:2::1", "::/0", "198.18.0.0/33"];
         assert!(wrong.iter().all(|text| text.parse::<Addresses>().is_err()));

@@ -1,7 +1,5 @@
 //! The bytes of a test frame: headers, room for the signature, and a pattern.
 
-use std::net::IpAddr;
-
 use ringport::MacAddr;
 
 use super::flows::Flow;
@@ -59,6 +57,10 @@ impl Layout {
 
     const fn transport(self) -> usize {
         self.network() + if self.ipv6 { 40 } else { 20 }
+    }
+
+    const fn transport_checksum(self) -> usize {
+        self.transport() + if self.tcp { 16 } else { 6 }
     }
 
     pub const fn counter(self) -> usize {
@@ -141,18 +143,12 @@ impl Template {
         Self { layout, body, sums }
     }
 
-    /// The start of `flow`'s frame of `len` bytes, with checksums that hold for any signature.
-    pub fn head(&self, flow: Flow, len: usize) -> [u8; HEAD] {
+    /// The start of a frame of `len` bytes whose addresses and ports are zero, with checksums that
+    /// hold for any signature.
+    pub fn head(&self, len: usize) -> [u8; HEAD] {
         let (layout, mut head) = (self.layout, [0; HEAD]);
         let (network, transport) = (layout.network(), layout.transport());
         head.copy_from_slice(&self.body[..HEAD]);
-        let addresses = network + if layout.ipv6 { 8 } else { 12 };
-        for (index, address) in [flow.source, flow.destination].into_iter().enumerate() {
-            match address {
-                IpAddr::V4(address) => put(&mut head, addresses + 4 * index, address.octets()),
-                IpAddr::V6(address) => put(&mut head, addresses + 16 * index, address.octets()),
-            }
-        }
         let transport_len = ((len - transport) as u16).to_be_bytes();
         if layout.ipv6 {
             put(&mut head, network + 4, transport_len);
@@ -161,21 +157,42 @@ impl Template {
             let field = checksum::field(checksum::sum(&head[network..][..20]));
             put(&mut head, network + 10, field);
         }
-        put(&mut head, transport, flow.source_port.to_be_bytes());
-        put(&mut head, transport + 2, flow.destination_port.to_be_bytes());
         if !layout.tcp {
             put(&mut head, transport + 4, transport_len);
         }
-        let (protocol, field_offset) = if layout.tcp { (TCP, 16) } else { (UDP, 6) };
-        let sum = checksum::pseudo_header(&head[addresses..transport], protocol, len - transport)
+        let sum = checksum::pseudo_header(&[], if layout.tcp { TCP } else { UDP }, len - transport)
             + checksum::sum(&head[transport..][..8])
             + u64::from(self.sums[len - transport]);
-        let field = checksum::field(sum);
-        // To UDP, zero means that there is no checksum.
-        let field = if field == [0; 2] && !layout.tcp { [0xff; 2] } else { field };
-        put(&mut head, transport + field_offset, field);
+        put(&mut head, layout.transport_checksum(), checksum::field(sum));
         head
     }
+}
+
+/// Writes `flow` into a copy of [`Template::head`], and adds it to the checksums.
+#[inline(always)]
+pub fn set_flow(frame: &mut [u8], layout: Layout, flow: Flow) {
+    let (network, transport) = (layout.network(), layout.transport());
+    let so_far =
+        |frame: &[u8], at: usize| u64::from(!u16::from_le_bytes([frame[at], frame[at + 1]]));
+    let mut sum = 0;
+    for (index, address) in [flow.source, flow.destination].into_iter().enumerate() {
+        if layout.ipv6 {
+            put(frame, network + 8 + 16 * index, address.to_be_bytes());
+            sum += checksum::sum(&address.to_be_bytes());
+        } else {
+            put(frame, network + 12 + 4 * index, (address as u32).to_be_bytes());
+            sum += u64::from((address as u32).swap_bytes());
+        }
+    }
+    if !layout.ipv6 {
+        put(frame, network + 10, checksum::field(so_far(frame, network + 10) + sum));
+    }
+    put(frame, transport, flow.ports.to_be_bytes());
+    sum += u64::from(flow.ports.swap_bytes());
+    let field = checksum::field(so_far(frame, layout.transport_checksum()) + sum);
+    // To UDP, zero means that there is no checksum.
+    let field = if field == [0; 2] && !layout.tcp { [0xff; 2] } else { field };
+    put(frame, layout.transport_checksum(), field);
 }
 
 #[inline(always)]

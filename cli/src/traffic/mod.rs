@@ -9,7 +9,6 @@ mod builder;
 mod checker;
 mod checksum;
 pub mod clock;
-pub mod files;
 pub mod flows;
 pub mod frame;
 pub mod latency;

@@ -84,7 +84,7 @@ pub struct SendReport {
     pub packets_per_second: f64,
     pub bits_per_second: f64,
     /// The most that a packet was behind its time.
-    pub max_lag_ns: u64,
+    pub max_lateness_ns: u64,
     /// Sent in bursts that were [`NOTABLE_LAG`] or more behind.
     pub delayed: u64,
     pub limited_by: Option<Limit>,
@@ -108,7 +108,7 @@ impl SendReport {
             seconds: seconds(nanos),
             packets_per_second: per_second(packets as f64, seconds(nanos)),
             bits_per_second: per_second(bits * share, seconds(nanos)),
-            max_lag_ns: queues.iter().map(|queue| queue.worst_lag).max().unwrap_or(0),
+            max_lateness_ns: queues.iter().map(|queue| queue.worst_lag).max().unwrap_or(0),
             delayed: queues.iter().map(|queue| queue.delayed).sum(),
             limited_by: None,
             asked,
@@ -154,9 +154,9 @@ impl SendReport {
                 limit.explanation()
             )),
             (Some(limit), None) => lines.push(limit.explanation().into()),
-            (None, _) if self.max_lag_ns >= NOTABLE_LAG => lines.push(format!(
+            (None, _) if self.max_lateness_ns >= NOTABLE_LAG => lines.push(format!(
                 "the generator was once {} behind, and caught up in a burst",
-                shown(self.max_lag_ns)
+                shown(self.max_lateness_ns)
             )),
             (None, _) => {}
         }

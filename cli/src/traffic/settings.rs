@@ -12,7 +12,7 @@ use super::frame::{Ethernet, Layout, Template};
 use super::sizes::Sizes;
 use crate::cores::CoreList;
 use crate::failure::{Failure, Result};
-use crate::units::{grouped, parse_count};
+use crate::units::{QUEUES, count_in, grouped, parse_count};
 
 const FIRST_SOURCE_PORT: u16 = 1024;
 const SOURCE_PORTS: u64 = (1 << 16) - FIRST_SOURCE_PORT as u64;
@@ -39,16 +39,16 @@ pub struct FrameSettings {
     /// Exactly this many flows [default: every combination of the ranges, or one for each queue]
     #[arg(long, value_name = "N", value_parser = parse_count::<u64>)]
     pub flows: Option<u64>,
-    /// An address, FIRST-LAST, or a prefix [default: 198.18.0.2 or 2001:2::2]
+    /// Source addresses: one, FIRST-LAST, or a prefix [default: 198.18.0.2 or 2001:2::2]
     #[arg(long, value_name = "RANGE")]
     pub src_ip: Option<Addresses>,
-    /// Likewise [default: 198.19.0.2 or 2001:2:0:1::2]
+    /// Destination addresses, likewise [default: 198.19.0.2 or 2001:2:0:1::2]
     #[arg(long, value_name = "RANGE")]
     pub dst_ip: Option<Addresses>,
-    /// A port or FIRST-LAST [default: from 1024, as many as the flows need]
+    /// Source ports: one, or FIRST-LAST [default: from 1024, as many as the flows need]
     #[arg(long, value_name = "RANGE")]
     pub src_port: Option<Ports>,
-    /// Likewise [default: 9]
+    /// Destination ports, likewise [default: 9]
     #[arg(long, value_name = "RANGE")]
     pub dst_port: Option<Ports>,
     /// Tag frames with this VLAN id
@@ -90,8 +90,8 @@ impl FrameSettings {
             return Err(Failure::usage(cause, "give addresses of one family"));
         }
         if self.flows.is_some_and(|flows| !(1..=MOST_FLOWS).contains(&flows)) {
-            let remedy = format!("give --flows from 1 to {}", grouped(MOST_FLOWS));
-            return Err(Failure::usage("that is not a usable number of flows", remedy));
+            let remedy = format!("choose from 1 to {}", grouped(MOST_FLOWS));
+            return Err(Failure::usage("--flows is out of range", remedy));
         }
         let host = |network: u8| match ipv6 {
             true => Addresses::one(Ipv6Addr::new(0x2001, 2, 0, network.into(), 0, 0, 0, 2)),
@@ -143,8 +143,8 @@ pub struct WorkerSettings {
     #[arg(long, value_name = "LIST")]
     pub cores: Option<CoreList>,
     /// Queues on ports with no queues key
-    #[arg(long, value_name = "N", value_parser = value_parser!(u16).range(1..=256))]
-    pub queues: Option<u16>,
+    #[arg(long, value_name = "N", value_parser = count_in(QUEUES))]
+    pub queues: Option<usize>,
     /// What a worker does while it waits
     #[arg(long, value_name = "MODE", value_enum, default_value_t, ignore_case = true)]
     pub idle: Idle,

@@ -13,6 +13,7 @@ use super::neighbour::Neighbour;
 use super::sender::Sender;
 use super::{BURST, sizes};
 use crate::failure::Result;
+use crate::quota::Quota;
 
 /// Enough to empty the largest ring.
 const LAST_POLLS: usize = 32_768 / BURST + 1;
@@ -38,32 +39,20 @@ pub struct Shared {
     pub stop: AtomicBool,
 }
 
-/// An exact number of packets for all receive queues together.
-pub struct Quota {
-    unclaimed: AtomicU64,
-    missing: AtomicU64,
-}
-
-impl Quota {
-    pub fn new(packets: u64) -> Self {
-        Self { unclaimed: packets.into(), missing: packets.into() }
+/// Receives no more than `quota` allows: by the burst while it can, and then through `one`.
+fn recv_within(
+    quota: &Quota,
+    rx: &mut RxQueue,
+    burst: &mut Burst,
+    one: &mut Burst,
+) -> Result<usize> {
+    if quota.claim_rounds(BURST as u64, 1) == 0 {
+        quota.one(|| rx.recv(one))?;
+        return Ok(burst.append(one));
     }
-
-    pub fn is_met(&self) -> bool {
-        self.missing.load(Relaxed) == 0
-    }
-
-    /// Receives no more than is missing: by the burst while it can, and then one by one.
-    fn recv(&self, rx: &mut RxQueue, burst: &mut Burst, one: &mut Burst) -> Result<usize> {
-        let size = |left: u64| if left >= BURST as u64 { BURST as u64 } else { 1 };
-        let claim = self.unclaimed.fetch_update(Relaxed, Relaxed, |it| it.checked_sub(size(it)));
-        let Ok(claimed) = claim.map(size) else { return Ok(0) };
-        let count = rx.recv(if claimed == 1 { &mut *one } else { &mut *burst })?;
-        burst.append(one);
-        self.unclaimed.fetch_add(claimed - count as u64, Relaxed);
-        self.missing.fetch_sub(count as u64, Relaxed);
-        Ok(count)
-    }
+    let count = rx.recv(burst)?;
+    quota.settle(BURST as u64, count as u64);
+    Ok(count)
 }
 
 pub struct Output {
@@ -207,7 +196,7 @@ impl Worker {
         let mut busy = false;
         for input in &mut self.inputs {
             let count = match &shared.quota {
-                Some(quota) => quota.recv(&mut input.rx, &mut self.burst, &mut self.one)?,
+                Some(quota) => recv_within(quota, &mut input.rx, &mut self.burst, &mut self.one)?,
                 None => input.rx.recv(&mut self.burst)?,
             };
             if count > 0 {

@@ -33,7 +33,7 @@ fn advises(ran: &Ran, name: &str, status: &str, fix: &str) -> String {
 
 #[track_caller]
 fn is_ok(ran: &Ran, name: &str) {
-    assert_eq!(ran.checks("name", name)[0]["status"], "ok", "{}", ran.stdout);
+    assert_eq!(ran.checks("name", name)[0]["status"], "pass", "{}", ran.stdout);
 }
 
 #[test]
@@ -218,7 +218,7 @@ fn the_commands_mend_a_veth() {
         let doctor = || Ran::of(Command::new(RINGPORT).args(["doctor", "--json", "xdp:a"]));
         let mend = |name: &str, status: &str, words: &str| {
             run(advises(&doctor(), name, status, words).trim_start_matches("sudo "));
-            crate::netns::wait_for(name, || doctor().checks("name", name)[0]["status"] == "ok");
+            crate::netns::wait_for(name, || doctor().checks("name", name)[0]["status"] == "pass");
         };
         mend("offloads", "warn", "ethtool -K b");
         mend("mtu", "warn", "mtu 1500");

@@ -57,10 +57,11 @@ fn passes_on_a_connectx_5_and_measures_it() {
     for speed in speeds.iter().map(|check| &check["speed"]) {
         let number = |field: &str| speed[field].as_f64().unwrap();
         assert!(number("rx_packets") > 0.0 && number("rx_packets") <= number("tx_packets"));
-        assert!((number("rx_mpps") * number("seconds") * 1e6 - number("rx_packets")).abs() < 1.0);
         assert!(
-            number("tx_nanoseconds_per_packet") * number("tx_packets") < number("seconds") * 1e9
+            (number("rx_packets_per_second") * number("seconds") - number("rx_packets")).abs()
+                < 1.0
         );
+        assert!(number("tx_ns_per_packet") * number("tx_packets") < number("seconds") * 1e9);
     }
 }
 

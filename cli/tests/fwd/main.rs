@@ -1,7 +1,7 @@
 //! `ringport list` and `ringport fwd`, run as a user runs them, on the model and on null ports.
 
 #[path = "../linux/lab.rs"]
-#[allow(dead_code, unsafe_code)]
+#[allow(dead_code)]
 mod lab;
 #[path = "../../../driver/tests/netns/mod.rs"]
 mod netns;

@@ -4,6 +4,7 @@ use std::fs;
 use std::process::{Command, ExitStatus};
 
 use ringport_sim::{Report, Sim};
+use rustix::process::Signal;
 use serde_json::Value;
 use tempfile::NamedTempFile;
 
@@ -53,14 +54,8 @@ impl Forwarder {
         Self { process: Process::spawn(&mut command), report }
     }
 
-    #[allow(unsafe_code)]
-    pub fn signal(&self, signal: i32) {
-        // SAFETY: the call takes no pointers, and the child has not been waited for.
-        assert_eq!(unsafe { libc::kill(self.process.child.id() as i32, signal) }, 0);
-    }
-
     pub fn interrupt(self) -> Ended {
-        self.signal(libc::SIGINT);
+        self.process.signal(Signal::INT);
         self.wait()
     }
 

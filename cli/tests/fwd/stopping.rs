@@ -1,5 +1,7 @@
 use std::process::{Command, Stdio};
 
+use rustix::process::Signal;
+
 use crate::lab::RINGPORT;
 use crate::run::{Forwarder, PORTS, alone, have_verbs, on_model};
 
@@ -21,11 +23,11 @@ fn a_signal_drains_what_is_in_flight_and_exits_with_success() {
     if !have_verbs() {
         return;
     }
-    for signal in [libc::SIGINT, libc::SIGTERM] {
+    for signal in [Signal::INT, Signal::TERM] {
         let model = "--wire source --fault late-completions=5ms";
         let forwarder = Forwarder::start(Some(model), &format!("{PORTS} --interval 50ms"));
         forwarder.process.await_message("kpps", 1);
-        forwarder.signal(signal);
+        forwarder.process.signal(signal);
         let run = forwarder.wait().lossless();
         assert!(run.summary["seconds"].as_f64() < Some(60.0));
         assert!(run.number("0/tx_packets") + run.number("1/tx_packets") > 0);

@@ -7,6 +7,7 @@
 use std::fs;
 use std::process::{Child, Command, ExitStatus, Stdio};
 
+use rustix::process::{Pid, Signal, kill_process};
 use serde_json::Value;
 use tempfile::TempDir;
 
@@ -154,10 +155,13 @@ impl Process {
         (self.child.wait().unwrap(), self.read("out"), self.read("err"))
     }
 
+    pub fn signal(&self, signal: Signal) {
+        kill_process(Pid::from_child(&self.child), signal).unwrap();
+    }
+
     /// Interrupts it, and returns its two ports' reports and its messages.
     pub fn stop(self) -> ([Value; 2], String) {
-        // SAFETY: the call takes no pointers, and the child has not been waited for.
-        unsafe { libc::kill(self.child.id() as i32, libc::SIGINT) };
+        self.signal(Signal::INT);
         let (status, out, err) = self.wait();
         assert!(status.success(), "{status}: {err}");
         let report: Value = serde_json::from_str(out.lines().last().unwrap()).unwrap();

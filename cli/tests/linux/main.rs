@@ -1,6 +1,5 @@
 //! `ringport fwd` between veths, in namespaces that each test makes.
 
-#[allow(unsafe_code)]
 mod lab;
 #[path = "../../../driver/tests/netns/mod.rs"]
 mod netns;

@@ -2,6 +2,8 @@
 
 use std::fs::{self, File};
 
+use serde_json::json;
+
 use crate::harness::{Folder, Record, SECOND, check, frames, interrupt, succeed};
 use crate::netns::{have, wait_for};
 
@@ -48,11 +50,14 @@ fn the_count_is_of_frames_that_the_filter_keeps() {
     folder.run("gen pcap:out=in.pcap --count 1000 --dst-port 50-59 --vlan 7");
     let all = folder.read("in.pcap");
     let line = "capture pcap:in=in.pcap out.pcap --filter udp~and~dst~port~53";
-    check(&folder.run(line)["captured"], &[("packets", 100), ("skipped", 900), ("dropped", 0)]);
+    let captured = &folder.run(line)["captured"];
+    check(captured, &[("packets", 100), ("dropped", 0)]);
+    assert_eq!(captured["skipped"], json!({"filter": 900}));
     folder.run(&format!("{line} --count 30"));
     let wanted = Vec::from_iter(all.into_iter().skip(3).step_by(10).take(30));
     assert_eq!(folder.read("out.pcap"), wanted);
     folder.fail("capture null: out.pcap --filter udp~and", 2, "filter");
+    folder.fail("capture null: out.pcap --count 1 --cores 0,1", 2, "one worker");
 }
 
 #[test]

@@ -50,8 +50,7 @@ pub fn succeed(process: Process) -> Value {
 }
 
 pub fn interrupt(process: &Process) {
-    let id = process.child.id().to_string();
-    assert!(Command::new("sh").args(["-c", "kill -INT $0", &id]).status().unwrap().success());
+    process.signal(rustix::process::Signal::INT);
 }
 
 /// Fails unless `report` has each of these whole numbers.

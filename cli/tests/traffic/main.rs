@@ -4,7 +4,7 @@ mod capture;
 mod device;
 mod generate;
 mod harness;
-#[allow(unsafe_code, dead_code)]
+#[allow(dead_code)]
 #[path = "../linux/lab.rs"]
 mod lab;
 mod measure;

@@ -51,6 +51,20 @@ fn cut_records_follow_the_policy_in_every_loop() {
 }
 
 #[test]
+fn a_cut_off_file_is_warned_of_once_and_cut_records_by_the_flag_that_sends_them() {
+    let (folder, mut records) = (Folder::new(), spaced(3, 0));
+    records[0].wire_len = 1000;
+    folder.write("in.pcap", &records);
+    let file = fs::read(folder.path("in.pcap")).unwrap();
+    fs::write(folder.path("in.pcap"), &file[..file.len() - 1]).unwrap();
+    let messages = |flags| folder.start(&format!("replay in.pcap null: --loop 2 {flags}")).wait().2;
+    let dropped = messages("");
+    assert_eq!(dropped.matches("cut off after 2 whole records").count(), 1, "{dropped}");
+    assert!(dropped.contains("--truncated pad") && !dropped.contains("truncated="), "{dropped}");
+    assert!(messages("--truncated keep").contains("1 of 2 records were cut short"));
+}
+
+#[test]
 fn a_signal_ends_a_long_gap_at_once_and_max_gap_shortens_it() {
     let folder = Folder::new();
     folder.write("in.pcap", &spaced(2, 86_400 * SECOND));

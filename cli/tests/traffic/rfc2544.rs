@@ -19,7 +19,7 @@ fn a_known_capacity_is_found_and_users_text_stays_text() {
     });
     let report = folder.run(&format!(
         "rfc2544 {INTO} {OUT_OF} --sizes 128 --duration 200ms --wait 500ms --max-rate 5kpps \
-         --loss 10% --precision 1% --step 25% --html r.html --csv r.csv --title {TITLE}"
+         --loss-tolerance 10% --precision 1% --step 25% --html r.html --csv r.csv --title {TITLE}"
     ));
     let size = &report["rfc2544"]["sizes"][0];
     for (search, truth) in [("zero_loss", 3000.0), ("partial_loss", 3000.0 / 0.9)] {
@@ -62,7 +62,7 @@ fn refusals_and_signals_leave_earlier_results_alone() {
     fs::write(folder.path("old.csv"), "old").unwrap();
     folder.fail(&format!("{line} --html missing/r.html"), 2, "check its folder");
     folder.fail(&format!("{line} --sizes 64-128"), 2, "single sizes");
-    folder.fail(&format!("{line} --loss 5"), 2, "0.5%");
+    folder.fail(&format!("{line} --loss-tolerance 5"), 2, "0.5%");
     let process = folder.start(&format!("{line} --duration 1h --wait 0"));
     process.await_message("tx queue", 2);
     interrupt(&process);

@@ -137,7 +137,7 @@ impl Backend for Pcap {
     }
 }
 
-struct Warnings(Mutex<mpsc::Receiver<String>>);
+struct Warnings(Mutex<mpsc::Receiver<Event>>);
 
 impl Control for Warnings {
     fn link(&self) -> Result<Link> {
@@ -145,7 +145,7 @@ impl Control for Warnings {
     }
 
     fn poll_event(&self) -> Option<Event> {
-        self.0.lock().ok()?.try_recv().ok().map(Event::Warning)
+        self.0.lock().ok()?.try_recv().ok()
     }
 }
 

@@ -12,7 +12,7 @@ use super::reader::{Reader, Record};
 use super::{ETHERNET_HEADER, LONGEST_RECORD};
 use crate::backend::RxPath;
 use crate::counters::Counters;
-use crate::{Burst, DropReason, Error, Packet, Pool, Result};
+use crate::{Burst, DropReason, Error, Event, Packet, Pool, Result};
 
 /// How many things that yield no packet one call gets past, so that it returns promptly.
 const MOST_SKIPS: usize = 256;
@@ -50,7 +50,7 @@ pub struct Queue {
     records: u64,
     truncated_records: u64,
     counters: Arc<Counters>,
-    warnings: mpsc::Sender<String>,
+    warnings: mpsc::Sender<Event>,
 }
 
 /// Reads up to a file's first usable interface, so that a useless file fails the open.
@@ -72,7 +72,7 @@ impl Queue {
         pool: &Pool,
         truncated: Truncated,
         stamps: bool,
-        warnings: mpsc::Sender<String>,
+        warnings: mpsc::Sender<Event>,
     ) -> Result<Self> {
         let wake = epoll::create(epoll::CreateFlags::CLOEXEC)
             .map_err(|cause| Error::os("watch the input", &cause.into()))?;
@@ -188,16 +188,15 @@ impl Queue {
         let (records, truncated) = (self.records, self.truncated_records);
         if was_cut {
             let warning = format!("the input is cut off after {records} whole records");
-            let _ = self.warnings.send(warning);
+            let _ = self.warnings.send(Event::Warning(warning));
         }
         if truncated > 0 {
-            let fate = match self.truncated {
-                Truncated::Drop => "dropped; truncated=keep or truncated=pad would pass them on",
-                Truncated::Keep => "passed on short",
-                Truncated::Pad => "padded with zeros",
-            };
-            let what = format!("{truncated} of {records} records were cut short by the capture");
-            let _ = self.warnings.send(format!("{what}, and were {fate}"));
+            let dropped = matches!(self.truncated, Truncated::Drop);
+            let _ = self.warnings.send(Event::Truncated {
+                records: truncated,
+                total: records,
+                dropped,
+            });
         }
     }
 }

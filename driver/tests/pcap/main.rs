@@ -7,7 +7,7 @@ mod writing;
 
 use std::path::Path;
 
-use ringport::{Burst, Drops, Error, Event, Features, HugePages, Pool, Port};
+use ringport::{Burst, Drops, Error, Features, HugePages, Pool, Port};
 
 fn pool() -> Pool {
     Pool::builder(1024).huge_pages(HugePages::Off).build().unwrap()
@@ -41,8 +41,8 @@ fn read_with(pool: &Pool, path: &Path, keys: &str) -> Result<Reading, Error> {
             reading.times.push(packet.timestamp());
         }
     }
-    while let Some(Event::Warning(text)) = port.poll_event() {
-        reading.warnings.push(text);
+    while let Some(event) = port.poll_event() {
+        reading.warnings.push(event.to_string());
     }
     let stats = port.stats().rx;
     assert_eq!(stats.packets, reading.frames.len() as u64);

@@ -19,7 +19,7 @@ pub fn check(card: &RdmaDevice) -> Vec<Check> {
     let facts =
         [card.model.map(Into::into), firmware, card.pci_address.clone(), card.interface.clone()];
     let facts: Vec<String> = facts.into_iter().flatten().collect();
-    let mut checks = vec![Check::ok("device", facts.join(", ")), check_node(card)];
+    let mut checks = vec![Check::pass("device", facts.join(", ")), check_node(card)];
     checks.extend(match card.virtual_function {
         true => Some(check_trust(card, &bus.join("physfn"))),
         false => check_slot(card, &bus),
@@ -40,7 +40,7 @@ fn check_node(card: &RdmaDevice) -> Check {
     };
     let path = format!("/dev/infiniband/{node}");
     match fs::metadata(&path).and_then(|_| File::options().read(true).write(true).open(&path)) {
-        Ok(_) => Check::ok(NAME, path),
+        Ok(_) => Check::pass(NAME, path),
         Err(error) if error.kind() == ErrorKind::NotFound => {
             let numbers = host::read(format!("{NODES}/{node}/dev")).unwrap_or_default();
             Check::fail(
@@ -70,7 +70,7 @@ fn check_slot(card: &RdmaDevice, bus: &Path) -> Option<Check> {
     let (now, best) = (link("current")?, link("max")?);
     let detail = format!("{} GT/s on {} lanes", now.0, now.1);
     if now.0 >= best.0 && now.1 >= best.1 {
-        return Some(Check::ok("pcie", detail));
+        return Some(Check::pass("pcie", detail));
     }
     Some(Check::warn(
         "pcie",
@@ -100,7 +100,7 @@ fn check_trust(card: &RdmaDevice, physical: &Path) -> Check {
     );
     let detail = match parent.zip(number).and_then(|(parent, number)| rights(&parent, number)) {
         Some((true, false)) => {
-            return Check::ok(NAME, "trusted, with no check of source addresses");
+            return Check::pass(NAME, "trusted, with no check of source addresses");
         }
         Some((false, _)) => "not trusted, so it receives only frames to its own MAC address",
         Some((true, true)) => "spoof checking drops frames sent from any other MAC address",

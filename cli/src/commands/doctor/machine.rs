@@ -11,8 +11,8 @@ pub const NET_RAW: u32 = 13;
 pub const IPC_LOCK: u32 = 14;
 
 pub fn check_libraries() -> Check {
-    match host::LIBRARIES.into_iter().map(host::load_library).collect() {
-        Ok::<Vec<String>, String>(files) => Check::ok("libraries", files.join(", ")),
+    match host::load_libraries().into_iter().collect() {
+        Ok::<Vec<String>, String>(files) => Check::pass("libraries", files.join(", ")),
         Err(reason) if std::path::Path::new("/etc/debian_version").exists() => {
             Check::fail("libraries", reason, "sudo apt install libibverbs1 ibverbs-providers")
         }
@@ -24,7 +24,7 @@ pub fn check_driver(cards: &[RdmaDevice]) -> Check {
     const BUS: &str = "/sys/bus/pci/devices";
     if !cards.is_empty() {
         let names: Vec<&str> = cards.iter().map(|card| card.name.as_str()).collect();
-        return Check::ok("driver", format!("the kernel shows {}", names.join(", ")));
+        return Check::pass("driver", format!("the kernel shows {}", names.join(", ")));
     }
     let is_nvidias = |address: &String| {
         host::read(format!("{BUS}/{address}/vendor")).as_deref() == Some("0x15b3")
@@ -73,18 +73,17 @@ pub fn check_cores(given: Option<&CoreList>, probe: &PortProbe) -> Result<Vec<Ch
     };
     chosen.0.sort_unstable();
     let checks = [probe.numa_node.map(|node| check_node(&chosen, node)), check_governor(&chosen)];
-    let placed = Check::ok("cores", format!("workers would run on {chosen}, of {allowed}"));
+    let placed = Check::pass("cores", format!("workers would run on {chosen}, of {allowed}"));
     Ok([placed].into_iter().chain(checks.into_iter().flatten()).collect())
 }
 
 fn check_node(chosen: &CoreList, node: u32) -> Check {
-    let list = host::read(format!("/sys/devices/system/node/node{node}/cpulist"));
-    let Some(local) = list.and_then(|list| list.parse::<CoreList>().ok()) else {
-        return Check::ok("numa", format!("the card is on node {node}, which lists no cores"));
+    let Some(local) = cores::on_node(node) else {
+        return Check::pass("numa", format!("the card is on node {node}, which lists no cores"));
     };
     let far = CoreList(chosen.0.iter().copied().filter(|core| !local.0.contains(core)).collect());
     if far.0.is_empty() {
-        return Check::ok("numa", format!("the card and the workers are on node {node}"));
+        return Check::pass("numa", format!("the card and the workers are on node {node}"));
     }
     let detail = format!("the card is on node {node}, but a worker on {far} would not be");
     Check::warn("numa", detail, format!("taskset -c {local} ringport fwd ..."))
@@ -101,6 +100,6 @@ fn check_governor(chosen: &CoreList) -> Option<Check> {
             format!("`{governor}` may slow the workers' cores"),
             format!("sudo cpupower -c {chosen} frequency-set -g performance"),
         ),
-        None => Check::ok("governor", "performance"),
+        None => Check::pass("governor", "performance"),
     })
 }

@@ -6,7 +6,7 @@ mod trial;
 
 use std::fmt;
 
-use ringport::{ErrorKind, RdmaDevice, rdma_devices};
+use ringport::{ErrorKind, rdma_devices};
 use serde::Serialize;
 
 use self::trial::Trial;
@@ -14,7 +14,7 @@ use crate::cores::CoreList;
 use crate::failure::{Failure, Result};
 use crate::ports::{Found, PoolSettings};
 use crate::report::JSON_VERSION;
-use crate::{host, output, ports};
+use crate::{host, output, ports, spec};
 
 #[derive(clap::Args)]
 pub struct Settings {
@@ -33,7 +33,7 @@ pub struct Settings {
 #[derive(Clone, Copy, PartialEq, Eq, Serialize)]
 #[serde(rename_all = "lowercase")]
 enum Status {
-    Ok,
+    Pass,
     /// It works, but slower or with less than it could.
     Warn,
     Fail,
@@ -50,12 +50,12 @@ struct Check {
 }
 
 impl Check {
-    fn ok(name: &'static str, detail: impl Into<String>) -> Self {
-        Self { name, port: None, status: Status::Ok, detail: detail.into(), fix: None }
+    fn pass(name: &'static str, detail: impl Into<String>) -> Self {
+        Self { name, port: None, status: Status::Pass, detail: detail.into(), fix: None }
     }
 
     fn warn(name: &'static str, detail: impl Into<String>, fix: impl Into<String>) -> Self {
-        Self { status: Status::Warn, fix: Some(fix.into()), ..Self::ok(name, detail) }
+        Self { status: Status::Warn, fix: Some(fix.into()), ..Self::pass(name, detail) }
     }
 
     fn fail(name: &'static str, detail: impl Into<String>, fix: impl Into<String>) -> Self {
@@ -70,14 +70,14 @@ impl Check {
         let is_command =
             |text: &&str| text.split_once(' ').is_some_and(|w| PROGRAMS.contains(&w.0));
         let fix = quoted.find(is_command).map(Into::into);
-        Self { status, fix, ..Self::ok(name, message) }
+        Self { status, fix, ..Self::pass(name, message) }
     }
 }
 
 impl fmt::Display for Check {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         let status = match self.status {
-            Status::Ok => "ok",
+            Status::Pass => "pass",
             Status::Warn => "warn",
             Status::Fail => "FAIL",
         };
@@ -90,6 +90,8 @@ impl fmt::Display for Check {
 struct Report {
     version: u32,
     passed: bool,
+    /// The names of the checks that failed, each once.
+    failed: Vec<&'static str>,
     checks: Vec<Check>,
 }
 
@@ -100,8 +102,8 @@ impl fmt::Display for Report {
             group.iter().try_for_each(|check| writeln!(f, "{check}"))?;
         }
         let count = |status| self.checks.iter().filter(|check| check.status == status).count();
-        let [ok, warned, failed] = [Status::Ok, Status::Warn, Status::Fail].map(count);
-        write!(f, "\n{ok} ok, {warned} warned, {failed} failed")
+        let [passed, warned, failed] = [Status::Pass, Status::Warn, Status::Fail].map(count);
+        write!(f, "\n{passed} passed, {warned} warned, {failed} failed")
     }
 }
 
@@ -118,8 +120,7 @@ fn shell_word(text: &str) -> String {
 fn check_port(spec: &str, settings: &Settings) -> Result<Vec<Check>> {
     let builder = ports::builder(spec);
     builder.check()?;
-    let size = settings.pool.buffer_size.unwrap_or(ringport::Pool::DEFAULT_BUFFER_SIZE);
-    let found = match builder.probe(size) {
+    let found = match builder.probe(settings.pool.buffer_size()) {
         Ok(probe) => Found { builder, probe },
         Err(error) if error.kind() == ErrorKind::Config => return Err(error.into()),
         Err(error) if error.kind() == ErrorKind::Permission => {
@@ -141,14 +142,7 @@ fn check_port(spec: &str, settings: &Settings) -> Result<Vec<Check>> {
 }
 
 fn is_rdma(spec: &str) -> bool {
-    spec.trim().to_lowercase().starts_with("rdma:")
-}
-
-fn spec_of(card: &RdmaDevice) -> String {
-    match card.port {
-        1 => format!("rdma:{}", card.name),
-        port => format!("rdma:{},port={port}", card.name),
-    }
+    spec::of_kind(spec, "rdma").is_some()
 }
 
 pub fn run(settings: &Settings) -> Result<()> {
@@ -161,7 +155,7 @@ pub fn run(settings: &Settings) -> Result<()> {
     if settings.port.as_ref().is_none_or(names_card) {
         checks.extend([machine::check_libraries(), machine::check_driver(&cards)]);
     }
-    let every_card = || cards.iter().map(spec_of).collect();
+    let every_card = || cards.iter().map(spec::for_card).collect();
     for spec in settings.port.clone().map_or_else(every_card, |spec| vec![spec]) {
         let of_port = |check| Check { port: Some(spec.clone()), ..check };
         checks.extend(check_port(&spec, settings)?.into_iter().map(of_port));
@@ -171,11 +165,11 @@ pub fn run(settings: &Settings) -> Result<()> {
     let mut failed: Vec<&str> = failures.map(|check| check.name).collect();
     failed.sort_unstable();
     failed.dedup();
-    let report = Report { version: JSON_VERSION, passed: failed.is_empty(), checks };
+    let report = Report { version: JSON_VERSION, passed: failed.is_empty(), failed, checks };
     if settings.json { output::print_json(&report) } else { output::print(&report) }?;
     match report.passed {
         true => Ok(()),
-        false => Err(Failure::Run(format!("doctor: failed: {}", failed.join(", ")))),
+        false => Err(Failure::Run(format!("doctor: failed: {}", report.failed.join(", ")))),
     }
 }
 

@@ -9,8 +9,8 @@ use rustix::process::{Resource, getrlimit};
 use super::machine::{self, IPC_LOCK, NET_RAW};
 use super::{Check, Status, shell_word};
 use crate::failure::{Failure, Result};
-use crate::host;
 use crate::ports::{Found, PagePolicy, PoolSettings};
+use crate::spec;
 
 const MIB: u64 = 1 << 20;
 /// A forwarder has two ports, and each locks the whole pool.
@@ -27,7 +27,7 @@ pub struct Trial {
 /// The spec without the keys that would take traffic, or that need some to be taken.
 fn silenced(spec: &str, backend: &str) -> String {
     let takes = |key: &str| ["receive", "rule"].contains(&key) || key == "mode" && backend == "xdp";
-    let items = host::spec_items(spec).into_iter();
+    let items = spec::items(spec).into_iter();
     let kept = items.filter(|(key, _)| !key.as_deref().is_some_and(takes)).map(|(_, item)| item);
     kept.collect::<Vec<_>>().join(",")
 }
@@ -85,8 +85,10 @@ impl Trial {
         self.port.as_ref()?;
         Some(match self.error().into_iter().chain(of_xdp).find(is_refusal) {
             Some(error) => machine::lacks_capabilities(backend, error.reason()),
-            None if self.opened().is_some() => Check::ok("capabilities", "enough to open the port"),
-            None if machine::has_capability(NET_RAW) => Check::ok("capabilities", "CAP_NET_RAW"),
+            None if self.opened().is_some() => {
+                Check::pass("capabilities", "enough to open the port")
+            }
+            None if machine::has_capability(NET_RAW) => Check::pass("capabilities", "CAP_NET_RAW"),
             None => machine::lacks_capabilities(backend, "the process lacks CAP_NET_RAW"),
         })
     }
@@ -105,9 +107,9 @@ impl Trial {
         Some(if self.error().is_some_and(is_memlock) {
             Check::fail(NAME, detail, fix)
         } else if limit.is_none_or(|limit| limit >= needed as f64) {
-            Check::ok(NAME, detail)
+            Check::pass(NAME, detail)
         } else if machine::has_capability(IPC_LOCK) {
-            Check::ok(NAME, format!("{detail}, but CAP_IPC_LOCK lifts it"))
+            Check::pass(NAME, format!("{detail}, but CAP_IPC_LOCK lifts it"))
         } else {
             Check::warn(NAME, detail, fix)
         })
@@ -123,7 +125,7 @@ impl Trial {
             return Check::quoting(NAME, Status::Warn, &pool.warnings.join("; "));
         }
         let (size, page) = ((pool.bytes as u64).div_ceil(MIB), pool.page_size / 1024);
-        Check::ok(NAME, format!("a pool of {size} MiB lies on pages of {page} KiB"))
+        Check::pass(NAME, format!("a pool of {size} MiB lies on pages of {page} KiB"))
     }
 
     /// How the port opened, and each of its warnings that no other check has.
@@ -140,7 +142,7 @@ impl Trial {
                 };
                 let warn = |text: &String| Check::quoting("open", Status::Warn, text);
                 let warnings = warnings.iter().filter(is_news).map(warn);
-                [Check::ok("open", detail)].into_iter().chain(warnings).collect()
+                [Check::pass("open", detail)].into_iter().chain(warnings).collect()
             }
         }
     }
@@ -153,7 +155,7 @@ fn suits_xdp(interface: &str) -> ringport::Result<PortProbe> {
 
 fn check_offloads(suits: ringport::Result<PortProbe>) -> Option<Check> {
     match suits {
-        Ok(_) => Some(Check::ok("offloads", "frames reach xdp with their checksums and tags")),
+        Ok(_) => Some(Check::pass("offloads", "frames reach xdp with their checksums and tags")),
         Err(error) if error.kind() == ErrorKind::Unsupported => {
             let message = format!("{}; {}", error.reason(), error.remedy().unwrap_or_default());
             Some(Check::quoting("offloads", Status::Warn, &message))
@@ -164,7 +166,7 @@ fn check_offloads(suits: ringport::Result<PortProbe>) -> Option<Check> {
 
 fn check_link(link: Link, interface: Option<&str>) -> Check {
     if link.up {
-        return Check::ok("link", Event::Link(link).to_string());
+        return Check::pass("link", Event::Link(link).to_string());
     }
     let name = shell_word(interface.unwrap_or("INTERFACE"));
     let detail =
@@ -175,21 +177,21 @@ fn check_link(link: Link, interface: Option<&str>) -> Check {
 fn check_mtu(info: &PortInfo, interface: &str) -> Check {
     let fix = format!("sudo ip link set dev {interface} mtu {ETHERNET_MTU}");
     match info.warnings.iter().find(|warning| warning.contains("MTU")) {
-        Some(warning) if info.interface.is_none() => Check::ok("mtu", warning),
+        Some(warning) if info.interface.is_none() => Check::pass("mtu", warning),
         Some(warning) => Check::fail("mtu", warning, fix),
         None if info.mtu < ETHERNET_MTU => {
             Check::warn("mtu", format!("{} is too small for full Ethernet frames", info.mtu), fix)
         }
-        None => Check::ok("mtu", info.mtu.to_string()),
+        None => Check::pass("mtu", info.mtu.to_string()),
     }
 }
 
 fn check_addresses(spec: &str, probe: &PortProbe, interface: &str) -> Option<Check> {
     probe.interface.as_ref()?;
     Some(match probe.host_addresses.first() {
-        None => Check::ok("addresses", format!("the host has none on {interface}")),
+        None => Check::pass("addresses", format!("the host has none on {interface}")),
         Some(address) if probe.receive_in_spec => {
-            Check::ok("addresses", format!("the host has {address}; the port says what to take"))
+            Check::pass("addresses", format!("the host has {address}; the port says what to take"))
         }
         Some(address) => Check::warn(
             "addresses",

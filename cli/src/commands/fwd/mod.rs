@@ -9,7 +9,6 @@ mod outage;
 mod plan;
 #[cfg(test)]
 mod priority_test;
-mod quota;
 mod service;
 mod settings;
 mod tap;
@@ -23,12 +22,12 @@ use ringport::{ErrorKind, Event, Queues};
 use self::lanes::{Broken, Route};
 use self::outage::Outage;
 use self::plan::Spare;
-use self::quota::Quota;
 use self::service::Service;
 pub use self::settings::Settings;
 use self::worker::{Handle, WorkerReport};
 use crate::cores::{self, CoreList};
 use crate::failure::{Failure, Result};
+use crate::quota::Quota;
 use crate::session::Session;
 use crate::{output, ports};
 
@@ -84,6 +83,7 @@ impl<'a> Forwarder<'a> {
         };
         let mut routes = Vec::new();
         for port in 0..settings.ports.len() {
+            forwarder.session.ports[port].rename(settings.name(port));
             forwarder.start_traces(port)?;
             forwarder.first_worker.push(routes.iter().map(Vec::len).sum());
             routes.push(forwarder.plan(port)?);

@@ -1,13 +1,12 @@
 //! What `fwd` is asked to do, whoever asks.
 
-use std::net::SocketAddr;
+use std::net::{Ipv4Addr, SocketAddr};
 use std::path::PathBuf;
 use std::time::Duration;
 
-use ringport::{MacAddr, PortBuilder, Receive, Rule};
+use clap::ValueEnum;
+use ringport::{Class, MacAddr, PortBuilder, Receive, Rule};
 
-use super::config::PortEntry;
-use super::service::parse_address;
 use crate::cores::CoreList;
 use crate::failure::{Failure, Result};
 use crate::ports::{self, PoolSettings};
@@ -20,7 +19,7 @@ pub const MOST_PORTS: usize = 64;
 const DEFAULT_WAKE_DELAY: Duration = Duration::from_micros(20);
 pub const LONGEST_WAKE_DELAY: Duration = Duration::from_micros(4095);
 
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, clap::ValueEnum)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, ValueEnum)]
 pub enum MacMode {
     /// Leave frames as they are
     #[default]
@@ -31,7 +30,7 @@ pub enum MacMode {
     Rewrite,
 }
 
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, clap::ValueEnum)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, ValueEnum)]
 pub enum IdleMode {
     /// Keep polling: the least latency, and a whole core
     #[default]
@@ -40,6 +39,26 @@ pub enum IdleMode {
     Adaptive,
     /// Sleep whenever the queues are empty
     Sleep,
+}
+
+/// What a file says of a port beside its spec.
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+pub struct PortEntry {
+    pub name: String,
+    pub queues: Option<usize>,
+    pub classes: Vec<Class>,
+    /// The same classes, as a spec would have them.
+    pub class_texts: Vec<String>,
+    pub rules: Vec<Rule>,
+}
+
+/// A port alone means loopback.
+pub fn parse_address(text: &str) -> std::result::Result<SocketAddr, String> {
+    let text = text.trim();
+    let port = text.strip_prefix("localhost:").unwrap_or(text).parse::<u16>();
+    port.map(|port| (Ipv4Addr::LOCALHOST, port).into()).or_else(|_| text.parse()).map_err(|_| {
+        "give a port on loopback, such as 9464, or an address, such as 0.0.0.0:9464".into()
+    })
 }
 
 /// The arguments whose place a configuration file takes.
@@ -87,7 +106,7 @@ pub struct Settings {
     #[arg(long, value_name = "LIST")]
     pub cores: Option<CoreList>,
     /// Queues each way, on ports with no `queues` key
-    #[arg(long, value_name = "N", value_parser = units::parse_count::<usize>)]
+    #[arg(long, value_name = "N", value_parser = units::count_in(units::QUEUES))]
     pub queues: Option<usize>,
     /// The most packets to take from a queue at once, up to 4096 [default: 256]
     #[arg(long, value_name = "N", value_parser = units::parse_count::<usize>)]
@@ -98,7 +117,8 @@ pub struct Settings {
     /// Destinations for --mac rewrite: one for each port in order, or one for all
     #[arg(long, value_name = "MAC", value_delimiter = ',')]
     pub next_hop: Vec<MacAddr>,
-    /// A flow rule for every port, such as 'udp dst port 53 => queue 1'; the first match decides
+    /// A flow rule for every port, such as 'udp dst port 53 => queue 1'; may be repeated, and the
+    /// first match decides
     #[arg(long = "rule", value_name = "RULE")]
     pub rules: Vec<Rule>,
     /// What a worker does when it has no packets
@@ -143,7 +163,7 @@ impl Settings {
 
     /// What `ctl`, `top` and the metrics call a port.
     pub fn name(&self, port: usize) -> String {
-        self.entries.get(port).map_or_else(|| format!("port{port}"), |entry| entry.name.clone())
+        self.entries.get(port).map_or_else(|| ports::default_name(port), |entry| entry.name.clone())
     }
 
     /// A port's own rules, then those for every port.
@@ -152,13 +172,17 @@ impl Settings {
         own.chain(&self.rules).cloned().collect()
     }
 
+    pub fn queues_of(&self, port: usize) -> Option<usize> {
+        self.entries.get(port).and_then(|entry| entry.queues).or(self.queues)
+    }
+
     /// A port with all but its rules.
     pub fn builder(&self, port: usize) -> PortBuilder {
         let entry = self.entries.get(port);
         let classes = entry.into_iter().flat_map(|entry| entry.classes.iter().cloned());
         let builder = ports::builder(&self.ports[port]).receive(Receive::All);
         let builder = classes.fold(builder, PortBuilder::class);
-        match entry.and_then(|entry| entry.queues).or(self.queues) {
+        match self.queues_of(port) {
             Some(queues) => builder.queues(queues, queues),
             None => builder,
         }
@@ -166,6 +190,31 @@ impl Settings {
 
     pub fn builders(&self) -> Vec<PortBuilder> {
         (0..self.ports.len()).map(|port| self.builder(port).rules(self.rules_of(port))).collect()
+    }
+
+    /// The file's keys that are for the whole run and take effect only at its start, with their
+    /// values. `None` leaves the choice to the program.
+    pub fn at_start(&self) -> [(&'static str, Option<String>); 13] {
+        fn word(value: impl ValueEnum) -> Option<String> {
+            Some(value.to_possible_value()?.get_name().into())
+        }
+        let time = |time: Duration| format!("{time:?}");
+        let workers = |count| if count == usize::MAX { "all".into() } else { format!("{count}") };
+        [
+            ("cores", self.cores.as_ref().map(ToString::to_string)),
+            ("workers", self.workers.map(workers)),
+            ("burst", Some(self.burst().to_string())),
+            ("mac", word(self.mac)),
+            ("idle", word(self.idle)),
+            ("wake-delay", Some(time(self.wake_delay()))),
+            ("reconnect-timeout", self.reconnect_timeout.map(time)),
+            ("interval", self.run.interval.map(time)),
+            ("control", self.control.as_ref().map(|path| path.display().to_string())),
+            ("metrics", self.metrics.map(|address| address.to_string())),
+            ("pool.buffers", self.pool.buffers.map(|count| count.to_string())),
+            ("pool.buffer-size", Some(self.pool.buffer_size().to_string())),
+            ("pool.huge-pages", word(self.pool.huge_pages)),
+        ]
     }
 
     /// Refuses whatever is wrong without a look at any device.

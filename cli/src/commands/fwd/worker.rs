@@ -12,10 +12,10 @@ use serde::Serialize;
 
 use super::idle::{Bell, Sleeper};
 use super::lanes::{Broken, Lane, Lanes, Route, Work};
-use super::quota::Quota;
 use super::settings::Settings;
 use crate::cores;
 use crate::failure::{Failure, Result};
+use crate::quota::Quota;
 
 /// Rounds in a spell: enough to make the housekeeping vanish, few enough to stop within moments.
 const SPELL: u64 = 64;

@@ -14,17 +14,17 @@ use serde::Serialize;
 use self::player::{Limits, Player, READ_AHEAD};
 use self::source::{Skipped, Source};
 use self::timeline::Timing;
-use crate::cores::{self, CoreList};
 use crate::failure::{Failure, Result};
 use crate::ports::{self, PoolSettings};
 use crate::session::{RunSettings, Session};
+use crate::spec;
+use crate::traffic::BURST;
 use crate::traffic::clock::{Clock, Idle, nanos, seconds};
-use crate::traffic::files::{self, Screen};
 use crate::traffic::latency::{Percentiles, Times, shown};
 use crate::traffic::rate::Rate;
 use crate::traffic::results::{Limit, NOTABLE_LAG, TOLERANCE, per_second, rates};
+use crate::traffic::solo::{self, SoloSettings};
 use crate::traffic::tester::await_links;
-use crate::traffic::{BURST, solo};
 use crate::units::{grouped, parse_count, parse_duration};
 
 const DRAIN_PATIENCE: Duration = Duration::from_secs(5);
@@ -54,12 +54,8 @@ pub struct Settings {
     /// The speed that a rate in % is a share of [default: the link's]
     #[arg(long, value_name = "RATE")]
     link_speed: Option<BitRate>,
-    /// The core of the one worker [default: the highest near the card]
-    #[arg(long, value_name = "CORE")]
-    cores: Option<CoreList>,
-    /// What the worker does while it waits
-    #[arg(long, value_name = "MODE", value_enum, default_value_t, ignore_case = true)]
-    idle: Idle,
+    #[command(flatten)]
+    worker: SoloSettings,
     #[command(flatten)]
     run: RunSettings,
     #[command(flatten)]
@@ -162,8 +158,8 @@ fn play(
 
 pub fn run(settings: &Settings) -> Result<()> {
     let Settings { file, run, .. } = settings;
-    let screen = Screen::beside(&settings.port, run)?;
-    let spec = format!("{},truncated={}", files::spec("in", file)?, settings.truncated);
+    run.check_output(&[&settings.port])?;
+    let spec = format!("{},truncated={}", spec::for_file("in", file)?, settings.truncated);
     let input = ports::builder(&spec).require(Features::RX_TIMESTAMP);
     let mut found = settings.pool.probe(vec![ports::builder(&settings.port), input])?;
     if settings.loops != 1 && (file.as_os_str() == "-" || !file.is_file()) {
@@ -172,7 +168,7 @@ pub fn run(settings: &Settings) -> Result<()> {
     if found[0].probe.tx_queues == 0 {
         return Err(Failure::usage("the port has no send queue", "leave out tx-queues=0"));
     }
-    let core = cores::choose(settings.cores.as_ref(), 1, ports::numa_node(&found))?[0];
+    let core = settings.worker.core(&found)?;
     let pool = settings.pool.build(&found, 1, 4 * (BURST + READ_AHEAD))?;
     // The file is opened first, so that a bad one leaves the port alone.
     let source = Source::open(found.remove(1).builder, &pool, settings.loops != 1)?;
@@ -189,7 +185,7 @@ pub fn run(settings: &Settings) -> Result<()> {
     let mut player = Player::new(source, timing, longest_gap, limits);
     // Unread receive queues would only count drops that mean nothing.
     let mut tx = queues.remove(0).tx.remove(0);
-    let manner = (settings.idle, run.duration.map_or(u64::MAX, nanos));
+    let manner = (settings.worker.idle, run.duration.map_or(u64::MAX, nanos));
     let (report, ran, outcome) = solo::run(&mut session, core, move |stop| {
         let (ran, outcome) = play(&mut player, &mut tx, manner, stop);
         player.abandon();
@@ -200,5 +196,5 @@ pub fn run(settings: &Settings) -> Result<()> {
     summary.seconds = seconds(ran);
     summary.remarks = report.lines();
     summary.insert("replayed", report);
-    screen.print(summary, outcome)
+    summary.print(run.json, outcome)
 }

@@ -97,10 +97,10 @@ impl Source {
         if !rx.is_finished() {
             return Ok(Next::Later);
         }
-        // That about cut records names a key of the port, and the summary says it better.
-        while let Some(Event::Warning(text)) = port.poll_event() {
-            if self.is_first_loop && !text.contains("truncated=") {
-                output::warn(text);
+        while let Some(event) = port.poll_event() {
+            // The summary counts those, and names the flag where the event names a port's key.
+            if self.is_first_loop && !matches!(event, Event::Truncated { dropped: true, .. }) {
+                output::warn(event);
             }
         }
         Ok(Next::EndOfLoop)

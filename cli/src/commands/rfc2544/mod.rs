@@ -5,14 +5,12 @@ mod plot;
 mod report;
 mod search;
 
-use std::fs::{self, OpenOptions};
-use std::path::{Path, PathBuf};
+use std::path::PathBuf;
 use std::time::Duration;
 
 use self::report::{Report, SizeReport, Throughput};
 use self::search::{Point, Search};
 use crate::failure::{Failure, Result};
-use crate::output;
 use crate::ports::PoolSettings;
 use crate::session::RunSettings;
 use crate::traffic::clock::nanos;
@@ -22,6 +20,7 @@ use crate::traffic::settings::{FrameSettings, WorkerSettings};
 use crate::traffic::sizes::Sizes;
 use crate::traffic::tester::{Load, Plan, Tester, Trial, Wait};
 use crate::units::{grouped, parse_duration, scaled};
+use crate::{output, spec};
 
 const STANDARD_SIZES: [usize; 7] = [64, 128, 256, 512, 1024, 1280, 1518];
 const SHORTEST_TRIAL: Duration = Duration::from_millis(10);
@@ -46,7 +45,7 @@ pub struct Settings {
     /// The port that receives from it, which may be the same one
     rx_port: String,
     /// Frame sizes with the FCS [default: 64,128,256,512,1024,1280,1518]
-    #[arg(long, alias = "size", value_name = "LIST", value_delimiter = ',', value_parser = parse_size)]
+    #[arg(long, visible_alias = "size", value_name = "LIST", value_delimiter = ',', value_parser = parse_size)]
     sizes: Vec<usize>,
     /// The length of each trial; the RFC asks for 60s
     #[arg(long, value_name = "TIME", default_value = "5s", value_parser = parse_duration)]
@@ -56,7 +55,7 @@ pub struct Settings {
     max_rate: Option<Rate>,
     /// The loss that the partial-loss search allows
     #[arg(long, value_name = "SHARE", default_value = "0.5%", value_parser = parse_share)]
-    loss: f64,
+    loss_tolerance: f64,
     /// A search ends when its bounds are this close
     #[arg(long, value_name = "SHARE", default_value = "0.5%", value_parser = parse_share)]
     precision: f64,
@@ -75,7 +74,7 @@ pub struct Settings {
     /// Write the results as CSV
     #[arg(long, value_name = "FILE")]
     csv: Option<PathBuf>,
-    /// End with a line of JSON on standard output
+    /// Print a line of JSON, and the table on standard error
     #[arg(long)]
     json: bool,
     #[command(flatten)]
@@ -86,29 +85,16 @@ pub struct Settings {
     pool: PoolSettings,
 }
 
-fn cannot_write(path: &Path, cause: std::io::Error) -> String {
-    format!("cannot write {}: {cause}; check its folder and the disk", path.display())
-}
-
-/// Finds out before an hour of trials that their results can be kept. It changes nothing.
-fn check_writable(path: &Path) -> Result<()> {
-    let tried = match path.symlink_metadata() {
-        Ok(_) => OpenOptions::new().append(true).open(path).map(drop),
-        Err(_) => fs::File::create_new(path).and_then(|_| fs::remove_file(path)),
-    };
-    tried.map_err(|cause| Failure::Usage(cannot_write(path, cause)))
-}
-
 impl Settings {
     fn check(&self) -> Result<()> {
         let refusals = [
-            (self.duration < SHORTEST_TRIAL, "that trial is too short", "give 10ms or more"),
-            (self.precision < FINEST_PRECISION, "that precision is too fine", "give 0.01% or more"),
             (
-                self.step > 0.0 && self.step < FINEST_STEP,
-                "that step is too fine",
-                "give 1% or more",
+                self.duration < SHORTEST_TRIAL,
+                "--duration is too short for a trial",
+                "give 10ms or more",
             ),
+            (self.precision < FINEST_PRECISION, "--precision is too fine", "give 0.01% or more"),
+            (self.step > 0.0 && self.step < FINEST_STEP, "--step is too fine", "give 1% or more"),
             (
                 self.html.is_some() && self.html == self.csv,
                 "--html and --csv are one file",
@@ -118,7 +104,7 @@ impl Settings {
         if let Some((_, cause, remedy)) = refusals.into_iter().find(|(wrong, ..)| *wrong) {
             return Err(Failure::usage(cause, remedy));
         }
-        self.html.iter().chain(&self.csv).try_for_each(|path| check_writable(path))
+        self.html.iter().chain(&self.csv).try_for_each(|path| output::check_writable(path))
     }
 
     fn sizes(&self) -> Vec<usize> {
@@ -129,8 +115,7 @@ impl Settings {
 
     fn save(&self, report: &Report) -> Result<()> {
         let write = |path: &Option<PathBuf>, text: String| {
-            let Some(path) = path else { return Ok(()) };
-            fs::write(path, text).map_err(|cause| Failure::Run(cannot_write(path, cause)))
+            path.as_ref().map_or(Ok(()), |path| output::write_file(path, text))
         };
         write(&self.html, page::html(report)).and(write(&self.csv, report.csv()))
     }
@@ -183,7 +168,10 @@ impl Settings {
             Some(SizeReport {
                 size,
                 zero_loss: Throughput::new(search.throughput(0.0, self.precision)?, size),
-                partial_loss: Throughput::new(search.throughput(self.loss, self.precision)?, size),
+                partial_loss: Throughput::new(
+                    search.throughput(self.loss_tolerance, self.precision)?,
+                    size,
+                ),
                 loss_curve: if self.step > 0.0 {
                     search.loss_curve(self.step)?
                 } else {
@@ -231,7 +219,11 @@ pub fn run(settings: &Settings) -> Result<()> {
         card_rate: None,
         workers: &settings.workers,
         pool: &settings.pool,
-        run: RunSettings { interval: Some(Duration::ZERO), ..RunSettings::default() },
+        run: RunSettings {
+            interval: Some(Duration::ZERO),
+            json: settings.json,
+            ..RunSettings::default()
+        },
     })?;
     settings.sizes().into_iter().try_for_each(|size| tester.check_sizes(Sizes::fixed(size)))?;
     tester.announce();
@@ -241,9 +233,10 @@ pub fn run(settings: &Settings) -> Result<()> {
     let ceiling = ceiling.on_link(link)?;
     let mut report = Report {
         title: settings.title.clone(),
-        ports: tester.infos().map(|info| info.spec.clone()).collect(),
+        tx_port: spec::without_secret(&settings.tx_port),
+        rx_port: spec::without_secret(&settings.rx_port),
         trial_seconds: settings.duration.as_secs_f64(),
-        loss_tolerance: settings.loss,
+        loss_tolerance: settings.loss_tolerance,
         flows: tester.flows(),
         link_bits_per_second: link.map(|speed| speed.0),
         clock: tester.clock(),
@@ -254,7 +247,7 @@ pub fn run(settings: &Settings) -> Result<()> {
     let saved = if report.sizes.is_empty() { Ok(()) } else { settings.save(&report) };
 
     let mut summary = tester.finish();
-    summary.remarks = report.lines();
-    summary.insert("rfc2544", report);
-    summary.print(settings.json, outcome.and(saved))
+    summary.insert("rfc2544", &report);
+    let outcome = summary.print(settings.json, outcome.and(saved));
+    outcome.and(output::print_beside(settings.json, report.text()))
 }

@@ -109,8 +109,7 @@ fn plots(report: &Report) -> [Plot<'static>; 4] {
 
 pub fn html(report: &Report) -> String {
     let title = escaped(&report.title);
-    let ports = report.ports.iter().map(|spec| format!("<code>{}</code>", escaped(spec)));
-    let ports = ports.collect::<Vec<_>>().join(" to ");
+    let (from, to) = (escaped(&report.tx_port), escaped(&report.rx_port));
     let notes: String =
         report.notes().iter().map(|it| format!("<p>{}</p>\n", escaped(it))).collect();
     let drawn =
@@ -125,7 +124,7 @@ pub fn html(report: &Report) -> String {
 <meta http-equiv="Content-Security-Policy" content="default-src 'none'; style-src 'unsafe-inline'">
 <title>{title}</title><style>{STYLE}</style></head>
 <body><h1>{title}</h1>
-<p>From {ports}, by Ringport {version}. Sizes count the FCS, and bit rates the preamble and gap too.</p>
+<p>From <code>{from}</code> to <code>{to}</code>, by Ringport {version}. Sizes count the FCS, and bit rates the preamble and gap too.</p>
 {results}{notes}<div class="plots">
 {figures}</div>
 <details><summary>Every trial</summary>{trials}</details>

@@ -43,7 +43,8 @@ pub struct SizeReport {
 #[derive(Debug, Default, Serialize)]
 pub struct Report {
     pub title: String,
-    pub ports: Vec<String>,
+    pub tx_port: String,
+    pub rx_port: String,
     /// False if a signal or a failure left sizes untested.
     pub complete: bool,
     pub trial_seconds: f64,
@@ -119,8 +120,8 @@ impl Report {
         notes
     }
 
-    pub fn lines(&self) -> Vec<String> {
-        [String::new(), output::table(&self.rows(), 0)].into_iter().chain(self.notes()).collect()
+    pub fn text(&self) -> String {
+        format!("\n{}\n{}", output::table(&self.rows(), 0), self.notes().join("\n"))
     }
 
     /// A row for each throughput and for each point of a loss curve.
@@ -129,8 +130,7 @@ impl Report {
             "title,tx_port,rx_port,size,test,packets_per_second,bits_per_second,loss,limited_by,\
              latency_min_ns,latency_p50_ns,latency_p99_ns,latency_max_ns\r\n",
         );
-        let texts = [Some(&self.title), self.ports.first(), self.ports.last()];
-        let texts = texts.map(|text| csv_text(text.map_or("", |text| text))).join(",");
+        let texts = [&self.title, &self.tx_port, &self.rx_port].map(|it| csv_text(it)).join(",");
         for SizeReport { size, zero_loss, partial_loss, loss_curve, .. } in &self.sizes {
             let searches = [
                 ("zero_loss", zero_loss, 0.0),

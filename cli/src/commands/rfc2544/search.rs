@@ -13,7 +13,9 @@ const LOWEST_SHARE: f64 = 1e-4;
 #[derive(Clone, Debug, Default, Serialize)]
 pub struct Point {
     /// `None` is flat out.
+    #[serde(rename = "asked_packets_per_second")]
     pub asked: Option<f64>,
+    #[serde(rename = "offered_packets_per_second")]
     pub offered: f64,
     pub packets: u64,
     /// With those that the tester's own ports dropped, which are also counted apart.

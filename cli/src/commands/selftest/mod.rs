@@ -22,7 +22,7 @@ use self::rig::{End, Outcome, Rig, Stop};
 use crate::failure::{Failure, Result};
 use crate::ports::PoolSettings;
 use crate::report::JSON_VERSION;
-use crate::{host, output, units};
+use crate::{host, output, spec, units};
 
 #[derive(clap::Args)]
 pub struct Settings {
@@ -64,9 +64,9 @@ fn find_ends(specs: [&String; 2]) -> Result<[End; 2]> {
         let is_set = |key: &String| {
             plan::SET_ON_EVERY_KIND.contains(&&**key)
                 || card.is_some() && plan::SET_ON_CARDS.contains(&&**key)
-                || key == "receive" && host::spec_value(&spec, key).as_deref() == Some("none")
+                || key == "receive" && spec::value(&spec, key).as_deref() == Some("none")
         };
-        match host::spec_items(&spec).into_iter().filter_map(|(key, _)| key).find(is_set) {
+        match spec::items(&spec).into_iter().filter_map(|(key, _)| key).find(is_set) {
             Some(key) => {
                 Err(Failure::usage(format!("{spec}: selftest sets `{key}` itself"), "leave it out"))
             }
@@ -163,13 +163,7 @@ impl<'a> Trial<'a> {
 
 pub fn run(settings: &Settings) -> Result<()> {
     let ends = find_ends([&settings.first, &settings.second])?;
-    let show = |text: &dyn std::fmt::Display| {
-        if settings.json {
-            output::note(text);
-            return Ok(());
-        }
-        output::print(text)
-    };
+    let show = |text: &dyn std::fmt::Display| output::print_beside(settings.json, text);
     let (started, setting) = (Instant::now(), Setting::of(&ends));
     show(&setting)?;
 

@@ -2,12 +2,13 @@
 
 use std::fmt;
 
-use ringport::{Event, RdmaDevice};
+use ringport::RdmaDevice;
 use serde::Serialize;
 
 use super::rig::End;
 use super::speed::Speed;
 use crate::host;
+use crate::report::LinkState;
 
 /// The board id that the model reports, and the start of its library's name.
 const MODEL_BOARD: &str = "RINGPORT_MODEL";
@@ -57,7 +58,7 @@ struct PortFacts {
     pci_address: Option<String>,
     interface: Option<String>,
     mtu: Option<usize>,
-    link: Option<String>,
+    link: Option<LinkState>,
 }
 
 impl PortFacts {
@@ -65,7 +66,7 @@ impl PortFacts {
         let spec = end.spec.clone();
         let Some(card) = end.card.clone() else { return Self { spec, ..Self::default() } };
         let RdmaDevice { model, board_id, firmware, pci_address, interface, mtu, link, .. } = card;
-        let link = Some(Event::Link(link).to_string());
+        let link = Some(link.into());
         Self { spec, card: model, board_id, firmware, pci_address, interface, mtu, link }
     }
 }
@@ -80,7 +81,7 @@ impl fmt::Display for PortFacts {
             self.pci_address.clone(),
             self.interface.clone(),
             self.mtu.map(|mtu| format!("MTU {mtu}")),
-            self.link.clone(),
+            self.link.map(|link| format!("link {link}")),
         ];
         f.write_str(&facts.into_iter().flatten().collect::<Vec<_>>().join(", "))
     }
@@ -89,7 +90,7 @@ impl fmt::Display for PortFacts {
 #[derive(Serialize)]
 pub struct Setting {
     pub ran_on: RanOn,
-    ringport: &'static str,
+    ringport_version: &'static str,
     kernel: Option<String>,
     architecture: &'static str,
     cpu: Option<String>,
@@ -100,15 +101,14 @@ pub struct Setting {
 impl Setting {
     pub fn of(ends: &[End; 2]) -> Self {
         let ports = ends.each_ref().map(PortFacts::of);
-        let used =
-            host::LIBRARIES.into_iter().filter(|_| ends.iter().any(|end| end.card.is_some()));
+        let used = ends.iter().any(|end| end.card.is_some()).then(host::load_libraries);
         Self {
             ran_on: RanOn::judge(&ports, host::mapped_file(MODEL_LIBRARY).is_some()),
-            ringport: env!("CARGO_PKG_VERSION"),
+            ringport_version: env!("CARGO_PKG_VERSION"),
             kernel: host::read("/proc/sys/kernel/osrelease"),
             architecture: std::env::consts::ARCH,
             cpu: host::field("/proc/cpuinfo", "model name"),
-            libraries: used.filter_map(|name| host::load_library(name).ok()).collect(),
+            libraries: used.into_iter().flatten().flatten().collect(),
             ports,
         }
     }
@@ -119,7 +119,7 @@ impl fmt::Display for Setting {
         let linux = self.kernel.as_ref().map(|release| format!("Linux {release}"));
         let host = linux.into_iter().chain([self.architecture.into()]).chain(self.cpu.clone());
         let host: Vec<String> = host.chain(self.libraries.iter().cloned()).collect();
-        writeln!(f, "Ringport {} selftest on {}", self.ringport, self.ran_on)?;
+        writeln!(f, "Ringport {} selftest on {}", self.ringport_version, self.ran_on)?;
         writeln!(f, "host    {}", host.join(", "))?;
         writeln!(f, "port A  {}\nport B  {}", self.ports[0], self.ports[1])
     }

@@ -1,8 +1,8 @@
 //! Two statuses, as lines of text.
 
-use crate::control::view::{Counts, Port, Status};
+use crate::control::view::{Port, Status};
 use crate::output::table;
-use crate::report::WIRE_OVERHEAD;
+use crate::report::Counts;
 use crate::units::{grouped, scaled};
 
 /// What the other columns of the widest table take.
@@ -44,13 +44,8 @@ impl Span {
     fn ports(&self, ports: &[(String, &Port, &Port)]) -> String {
         let mut rows =
             cells(["PORT", "LINK", "RX pps", "RX bit/s", "TX pps", "TX bit/s", "DROP pps"]);
-        let bits = |packets: u64, bytes: u64| 8 * (bytes + WIRE_OVERHEAD * packets);
-        let figures = |c: &Counts| {
-            let (rx, tx) = (bits(c.rx_packets, c.rx_bytes), bits(c.tx_packets, c.tx_bytes));
-            [c.rx_packets, rx, c.tx_packets, tx, c.drops.values().sum()]
-        };
         for (name, before, now) in ports {
-            let pairs = figures(&before.counts).into_iter().zip(figures(&now.counts));
+            let pairs = before.counts.for_rates().into_iter().zip(now.counts.for_rates());
             let rates = pairs.map(|(before, now)| format!("{:>8}", self.rate(before, now)));
             rows.push([name.clone(), now.state().into()].into_iter().chain(rates).collect());
         }

@@ -8,7 +8,7 @@ use std::sync::atomic::Ordering::{Acquire, Relaxed};
 use std::time::{Duration, Instant};
 use std::{mem, thread};
 
-use ringport::{BitRate, MacAddr, Port, PortInfo};
+use ringport::{BitRate, MacAddr, Port};
 
 pub use self::open::{Plan, await_links};
 use super::builder::{Share, Traffic};
@@ -22,8 +22,9 @@ pub use super::sender::Load;
 use super::sender::{Sender, Sent};
 use super::settings::FrameSettings;
 use super::sizes::Sizes;
-use super::worker::{Quota, Shared, Worker};
+use super::worker::{Shared, Worker};
 use crate::failure::{Failure, Result};
+use crate::quota::Quota;
 use crate::report::Summary;
 use crate::session::Session;
 use crate::{cores, output};
@@ -77,10 +78,6 @@ struct Readings {
 impl Tester {
     fn port(&self, index: usize) -> Option<&Port> {
         self.session.ports.get(index)?.port()
-    }
-
-    pub fn infos(&self) -> impl Iterator<Item = &PortInfo> {
-        self.session.ports.iter().map(|slot| slot.info())
     }
 
     /// The user's figure, or else the first port's.
@@ -186,7 +183,7 @@ impl Tester {
             inputs: inputs.filter(|input| input.is_measured).count().into(),
             taken: 0.into(),
             received: 0.into(),
-            quota: quota.map(Quota::new),
+            quota: quota.map(|packets| Quota::new(packets, self.workers.len())),
             stop_sending: self.interrupted.into(),
             stop: false.into(),
         });
@@ -296,7 +293,7 @@ impl Tester {
     ) -> (ReceiveReport, Result<()>) {
         self.start_checking(Streams::ALL);
         let outcome = self.run_workers(count, |shared| {
-            shared.inputs.load(Relaxed) > 0 && !shared.quota.as_ref().is_some_and(Quota::is_met)
+            shared.inputs.load(Relaxed) > 0 && !shared.quota.as_ref().is_some_and(Quota::is_spent)
         });
         let (tally, missed) = (self.take_tally(), self.readings().missed);
         let expected = expected.unwrap_or(tally.spanned());

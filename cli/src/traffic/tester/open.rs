@@ -52,7 +52,7 @@ impl Plan<'_> {
     }
 
     fn find(&self, roles: &[Role<'_>]) -> Result<Vec<Found>> {
-        let queues = usize::from(self.workers.queues.unwrap_or(1));
+        let queues = self.workers.queues.unwrap_or(1);
         let builder = |role: &Role<'_>| {
             let (mut builder, count) =
                 (ports::builder(role.spec), |on| if on { queues } else { 1 });
@@ -74,7 +74,7 @@ impl Plan<'_> {
             } else if !probe.receive_in_spec {
                 output::warn(
                     "the host has an address on the receiving port, so only frames to \
-                              the port's own MAC address are taken",
+                     the port's own MAC address are taken",
                 );
             }
             if probe.backend == "pcap" {
@@ -117,6 +117,7 @@ impl Hands {
 impl Tester {
     pub fn open(plan: &Plan<'_>) -> Result<Self> {
         let roles = plan.roles();
+        plan.run.check_output(&Vec::from_iter(roles.iter().map(|role| role.spec)))?;
         let found = plan.find(&roles)?;
         let sending = plan.tx.and(found.first()).map_or(0, |port| port.probe.tx_queues);
         let sending = sending.saturating_sub(usize::from(plan.card_rate.is_some()));

@@ -2,6 +2,7 @@ use std::fs;
 use std::process::Command;
 
 use ringport_sim::require_program;
+use rustix::process::Signal;
 
 use super::{Appliance, MODEL_PORTS, SOURCE, outcome, write_file};
 use crate::lab::RINGPORT;
@@ -21,10 +22,10 @@ fn check(bytes: impl AsRef<[u8]>) -> (i32, String, String) {
 #[test]
 fn the_example_reads_the_same_however_it_is_saved() {
     let text = EXAMPLE.replace("wan", "entrée");
-    let expected = "entrée (rdma:enp1s0f0) forwards to lan\n  class voice\n  \
+    let expected = "entrée (rdma:enp1s0f0) forwards to lan\n  queues 2\n  class voice:dscp=46\n  \
         rule tcp and dst port 23 => drop\n  rule udp and dst port 1900 => drop\nlan (";
     let clean = check(&text);
-    assert!(clean.1.replace(" and", "").starts_with(&expected.replace(" and", "")), "{clean:?}");
+    assert!(clean.1.replace(" and", "").contains(&expected.replace(" and", "")), "{clean:?}");
     let marked = format!("\u{feff}{}", text.replace('\n', "\r\n"));
     let forms: [Vec<u8>; 6] = [
         marked.clone().into(),
@@ -79,6 +80,7 @@ fn a_mistake_is_laid_on_its_line() {
         assert!(status == 2 && fits && err.lines().count() == 1, "{body}: {err}");
     }
     assert!(check("version = 2\nnovelty = 1").2.contains("only version 1"));
+    assert!(check("v\0e\0r\0").2.contains("save it as UTF-8"));
     assert!(check("burst = 1").2.contains("version = 1"));
     assert!(check(vec![b'#'; 5 << 20]).2.contains("4 MiB"));
 }
@@ -132,7 +134,7 @@ fn sighup_reloads_the_rules_and_a_bad_file_leaves_the_old_ones() {
     let appliance = Appliance::start(Some(SOURCE), &format!("rules = ['tcp => drop']{ports}"));
     let reload = |body: String, message: &str| {
         write_file(&appliance.folder, &body);
-        appliance.forwarder.signal(libc::SIGHUP);
+        appliance.forwarder.process.signal(Signal::HUP);
         appliance.forwarder.process.await_message(message, 1);
     };
     let dropped = "port_dropped_packets_total{port=\"wan\",reason=\"rx_rule\"}";

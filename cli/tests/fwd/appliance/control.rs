@@ -27,7 +27,7 @@ fn ctl_and_top_show_and_change_a_running_forwarder() {
     let top = appliance.run("top --interval 100ms").1;
     assert!(top.contains("rx_rule") && top.contains("BUSY POLLS"), "{top}");
     let status: Value = serde_json::from_str(&appliance.ctl("counters --json")).unwrap();
-    assert_eq!([&status["ports"][0]["rules"], &status["ports"][1]["rules"]], [1, 0]);
+    assert_eq!([&status["ports"][0]["rule_count"], &status["ports"][1]["rule_count"]], [1, 0]);
     appliance.ctl_fails(&format!("rules remove {rule}"), 2, "rdma:mlx5_1");
     appliance.ctl(&format!("rules remove {rule} --port rdma:mlx5_0"));
     assert_eq!(appliance.ctl("rules list"), "wan: no rules\nlan: no rules\n");
@@ -40,6 +40,8 @@ fn ctl_and_top_show_and_change_a_running_forwarder() {
     appliance.ctl_fails("dump --queue 2", 2, "no such queue");
     assert_eq!(appliance.ctl("trace --count 7 --wait 1m").matches("60 bytes").count(), 7);
     appliance.ctl_fails("trace --port lan --wait 50ms", 1, "only 0 of 10");
+    appliance.ctl_fails("capture missing/a.pcap --port lan --wait 1h", 2, "check its folder");
+    appliance.ctl_fails("capture a.pcapng", 2, "end the name in .pcap");
     appliance.ctl_fails("trace --count 1M", 2, "1 to 10000");
 
     let socket = appliance.socket();

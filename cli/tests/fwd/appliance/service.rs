@@ -3,6 +3,7 @@ use std::os::unix::net::UnixDatagram;
 use std::process::Command;
 
 use ringport_sim::require_program;
+use rustix::process::Signal;
 
 use super::{Appliance, MODEL_PORTS, SOURCE, outcome};
 use crate::netns::{PATIENCE, wait_for};
@@ -60,10 +61,22 @@ fn the_service_manager_hears_of_each_state_and_the_watchdog_is_fed() {
     let variables = [("NOTIFY_SOCKET", path.to_str().unwrap()), ("WATCHDOG_USEC", "1000000")];
     let appliance = Appliance::start_with(None, "[[port]]\nspec = 'null:'", &variables);
     assert_eq!([next(), next(), next()], ["READY=1", "WATCHDOG=1", "WATCHDOG=1"]);
-    appliance.forwarder.signal(libc::SIGHUP);
+    appliance.forwarder.process.signal(Signal::HUP);
     assert!(next_state().starts_with("RELOADING=1\nMONOTONIC_USEC="));
     assert_eq!(next_state(), "READY=1\nSTATUS=reloaded the rules of port0");
-    appliance.forwarder.signal(libc::SIGTERM);
+    appliance.forwarder.process.signal(Signal::TERM);
     assert_eq!(next_state(), "STOPPING=1");
     appliance.forwarder.wait().lossless();
+}
+
+#[test]
+fn a_memif_secret_is_in_no_metric_report_or_log() {
+    let folder = tempfile::tempdir().unwrap();
+    let spec = format!("memif:{}/s,role=server,secret=sesame", folder.path().display());
+    let appliance = Appliance::start(None, &format!("[[port]]\nspec = '{spec}'"));
+    let (metrics, link) = (appliance.http("GET /metrics").1, appliance.ctl("link"));
+    let run = appliance.forwarder.interrupt();
+    for text in [metrics, link, run.summary.to_string(), run.messages] {
+        assert!(text.contains("secret=***") && !text.contains("sesame"), "{text}");
+    }
 }

@@ -5,11 +5,13 @@ use std::fs::File;
 use std::io::Read;
 use std::path::Path;
 
+use encoding_rs::{Encoding, UTF_8, WINDOWS_1252};
 use toml::Spanned;
 use toml::de::{DeTable, DeValue};
 
 use crate::failure::{Failure, Result};
 use crate::output;
+use crate::spelling::suggest;
 
 const LARGEST_FILE: u64 = 4 << 20;
 
@@ -18,23 +20,16 @@ pub struct Document {
     text: String,
 }
 
-/// Undoes what editors do: byte order marks, UTF-16, Latin-1, and each system's line ends.
+/// Undoes what editors do: byte order marks, UTF-16, Windows-1252, and each system's line ends.
 fn decode(name: &str, bytes: &[u8]) -> Result<String> {
-    let wide = |bytes: &[u8], unit: fn([u8; 2]) -> u16| {
-        let (pairs, odd) = bytes.as_chunks();
-        let text: Option<String> =
-            char::decode_utf16(pairs.iter().copied().map(unit)).map(|letter| letter.ok()).collect();
-        text.filter(|_| odd.is_empty())
-            .ok_or_else(|| Failure::usage(format!("{name} is broken UTF-16"), "save it as UTF-8"))
-    };
-    let text = match bytes {
-        [0xff, 0xfe, ..] | [1..=127, 0, ..] => wide(bytes, u16::from_le_bytes)?,
-        [0xfe, 0xff, ..] | [0, 1..=127, ..] => wide(bytes, u16::from_be_bytes)?,
-        _ => String::from_utf8(bytes.to_vec()).unwrap_or_else(|_| {
-            output::warn(format_args!("{name} is not UTF-8, so it is read as Latin-1"));
-            bytes.iter().copied().map(char::from).collect()
-        }),
-    };
+    let (mut text, encoding, is_damaged) = UTF_8.decode(bytes);
+    if text.contains('\0') || is_damaged && Encoding::for_bom(bytes).is_some() {
+        let cause = format!("{name} is not text in {}", encoding.name());
+        return Err(Failure::usage(cause, "save it as UTF-8"));
+    } else if is_damaged {
+        output::warn(format_args!("{name} is not UTF-8, so it is read as Windows-1252"));
+        text = WINDOWS_1252.decode(bytes).0;
+    }
     let text = text.trim_start_matches('\u{feff}').trim_end_matches('\u{1a}');
     Ok(text.replace("\r\r\n", "\n").replace("\r\n", "\n").replace('\r', "\n"))
 }
@@ -80,27 +75,23 @@ impl Document {
     }
 }
 
-/// The remedy for a word that is none of `known`.
-pub fn suggest(word: &str, known: &[&str]) -> String {
-    let word: String = word.to_lowercase().chars().take(64).collect();
-    let distance = |other: &&&str| strsim::damerau_levenshtein(&word, &other.to_lowercase());
-    match known.iter().min_by_key(distance) {
-        Some(nearest) => format!("the nearest is `{nearest}`, of {}", known.join(", ")),
-        None => "there are none".into(),
-    }
-}
-
 /// One value, and the key that it stands under.
 #[derive(Clone, Copy)]
 pub struct Item<'a> {
     document: &'a Document,
+    /// The keys that belong above the first table.
+    top_keys: &'a [&'a str],
     key: &'a str,
     value: &'a Spanned<DeValue<'a>>,
 }
 
 impl<'a> Item<'a> {
-    pub fn root(document: &'a Document, value: &'a Spanned<DeValue<'a>>) -> Self {
-        Self { document, key: "the file", value }
+    pub fn root(
+        document: &'a Document,
+        value: &'a Spanned<DeValue<'a>>,
+        top_keys: &'a [&'a str],
+    ) -> Self {
+        Self { document, top_keys, key: "the file", value }
     }
 
     pub fn blame(&self, problem: impl Display) -> Failure {
@@ -177,7 +168,7 @@ impl<'a> Item<'a> {
         let unknown = table.keys().filter(|key| !known.contains(&&**key.get_ref()));
         let Some(key) = unknown.min_by_key(|key| key.span().start) else { return Ok(()) };
         let word: &str = key.get_ref();
-        let remedy = match self.key != "the file" && super::FILE_KEYS.contains(&word) {
+        let remedy = match self.key != "the file" && self.top_keys.contains(&word) {
             true => "move it above the first [table]".into(),
             false => suggest(word, known),
         };

@@ -5,20 +5,18 @@ mod ports;
 mod variables;
 
 use std::io::IsTerminal;
-use std::ops::RangeInclusive;
 use std::path::{Path, PathBuf};
 use std::time::Duration;
 
 use clap::ValueEnum;
 
-pub use self::document::suggest;
 use self::document::{Document, Item};
-pub use self::ports::PortEntry;
-use super::service::parse_address;
-use super::settings::{LARGEST_BURST, LONGEST_WAKE_DELAY, Settings};
+use super::settings::{LARGEST_BURST, LONGEST_WAKE_DELAY, Settings, parse_address};
 use crate::control::SOCKET_NAME;
 use crate::failure::{Failure, Result};
-use crate::units::{parse_count, parse_duration};
+use crate::spec;
+use crate::spelling::suggest;
+use crate::units::{QUEUES, count_in, parse_duration};
 
 const FORMAT_VERSION: &str = "1";
 const FILE_KEYS: [&str; 16] = [
@@ -39,18 +37,8 @@ const FILE_KEYS: [&str; 16] = [
     "pool",
     "port",
 ];
-const QUEUES: RangeInclusive<usize> = 1..=256;
 
-type Parsed<T> = std::result::Result<T, String>;
-
-fn count_in(allowed: RangeInclusive<usize>) -> impl FnOnce(&str) -> Parsed<usize> {
-    move |text| {
-        let count = parse_count(text).ok().filter(|count| allowed.contains(count));
-        count.ok_or(format!("give a whole number from {} to {}", allowed.start(), allowed.end()))
-    }
-}
-
-fn word<T: ValueEnum>(text: &str) -> Parsed<T> {
+fn word<T: ValueEnum>(text: &str) -> std::result::Result<T, String> {
     T::from_str(text.trim(), true).map_err(|_| {
         let values: Vec<_> = T::value_variants().iter().filter_map(T::to_possible_value).collect();
         let names: Vec<&str> = values.iter().map(|value| value.get_name()).collect();
@@ -76,7 +64,7 @@ pub fn resolve(flags: &Settings) -> Result<Settings> {
 fn read(path: &Path, settings: &mut Settings) -> Result<()> {
     let document = Document::read(path)?;
     let root = document.parse()?;
-    let file = Item::root(&document, &root);
+    let file = Item::root(&document, &root, &FILE_KEYS);
     // Before the keys, since a later format may have others.
     file.optional("version", |version| match version {
         FORMAT_VERSION => Ok(()),
@@ -138,12 +126,15 @@ fn read_service(file: Item, settings: &mut Settings) -> Result<()> {
 
 /// What `--check` prints.
 pub fn describe(settings: &Settings) -> String {
-    let mut lines = Vec::new();
+    let set = |(key, value): (&str, Option<String>)| Some(format!("{key} {}", value?));
+    let mut lines: Vec<String> = settings.at_start().into_iter().filter_map(set).collect();
     for (port, spec) in settings.ports.iter().enumerate() {
         let (name, peer) = (settings.name(port), settings.name(settings.peer(port)));
-        lines.push(format!("{name} ({spec}) forwards to {peer}"));
-        let classes = settings.entries.get(port).into_iter().flat_map(|entry| &entry.classes);
-        lines.extend(classes.map(|class| format!("  class {}", class.name())));
+        lines.push(format!("{name} ({}) forwards to {peer}", spec::without_secret(spec)));
+        lines.extend(settings.queues_of(port).map(|queues| format!("  queues {queues}")));
+        lines.extend(settings.next_hop(port).map(|mac| format!("  next-hop {mac}")));
+        let classes = settings.entries.get(port).into_iter().flat_map(|entry| &entry.class_texts);
+        lines.extend(classes.map(|class| format!("  class {class}")));
         lines.extend(settings.rules_of(port).iter().map(|rule| format!("  rule {rule}")));
     }
     lines.push("the configuration is valid".into());

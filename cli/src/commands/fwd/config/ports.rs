@@ -2,21 +2,15 @@
 
 use ringport::{Class, MacAddr, Rule};
 
-use super::document::{Item, suggest};
-use super::{QUEUES, count_in, variables};
-use crate::commands::fwd::settings::{MOST_PORTS, MacMode, Settings};
+use super::document::Item;
+use super::variables;
+use crate::commands::fwd::settings::{MOST_PORTS, MacMode, PortEntry, Settings};
 use crate::failure::Result;
+use crate::ports::default_name;
+use crate::spelling::suggest;
+use crate::units::{QUEUES, count_in};
 
 const LONGEST_NAME: usize = 32;
-
-/// What a file says of a port beside its spec.
-#[derive(Clone, Debug, Default, PartialEq, Eq)]
-pub struct PortEntry {
-    pub name: String,
-    pub queues: Option<usize>,
-    pub classes: Vec<Class>,
-    pub rules: Vec<Rule>,
-}
 
 pub fn read(file: Item, settings: &mut Settings) -> Result<()> {
     let tables = file.each("port");
@@ -24,7 +18,7 @@ pub fn read(file: Item, settings: &mut Settings) -> Result<()> {
     let mut names: Vec<String> = Vec::new();
     for (number, table) in tables.iter().take(MOST_PORTS).enumerate() {
         table.check_keys(&["name", "spec", "queues", "next-hop", "rules", "class"])?;
-        let name = table.optional("name", parse_name)?.unwrap_or(format!("port{number}"));
+        let name = table.optional("name", parse_name)?.unwrap_or(default_name(number));
         if names.contains(&name) {
             let problem = format!("two ports are named `{name}`; give each its own name");
             return Err(table.get("name").unwrap_or(*table).blame(problem));
@@ -90,7 +84,9 @@ fn read_port(table: Item, name: String, shared: &[Item], settings: &mut Settings
     settings.entries.push(PortEntry { name, queues, ..PortEntry::default() });
     settings.builder(port).check().map_err(|error| spec.blame(error))?;
     for class in table.each("class") {
-        settings.entries[port].classes.push(read_class(class)?);
+        let text = class_text(class)?;
+        settings.entries[port].classes.push(text.parse().map_err(|error| class.blame(error))?);
+        settings.entries[port].class_texts.push(text);
         settings.builder(port).check().map_err(|error| class.blame(error))?;
     }
 
@@ -114,7 +110,8 @@ fn read_port(table: Item, name: String, shared: &[Item], settings: &mut Settings
     Ok(())
 }
 
-fn read_class(table: Item) -> Result<Class> {
+/// A class as a spec would have it.
+fn class_text(table: Item) -> Result<String> {
     const KEYS: [&str; 5] = ["name", "dscp", "pcp", "queues", "rate"];
     table.check_keys(&KEYS)?;
     table.need("name", "\"voice\"")?;
@@ -130,5 +127,5 @@ fn read_class(table: Item) -> Result<Class> {
         trial.parse::<Class>().map(drop).map_err(|error| item.blame(error))?;
         parts.push(part);
     }
-    parts.join(":").parse().map_err(|error| table.blame(error))
+    Ok(parts.join(":"))
 }

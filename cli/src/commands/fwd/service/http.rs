@@ -1,7 +1,7 @@
 //! The endpoint for Prometheus and for probes. It only reads, and closes after each answer.
 
 use std::io::{self, Write};
-use std::net::{Ipv4Addr, SocketAddr, TcpListener, TcpStream};
+use std::net::{SocketAddr, TcpListener, TcpStream};
 use std::time::Instant;
 
 use super::{Answer, Desk, listener, metrics};
@@ -12,15 +12,6 @@ use crate::output;
 const LONGEST_HEAD: usize = 16 << 10;
 const OK: &str = "200 OK";
 const UNAVAILABLE: &str = "503 Service Unavailable";
-
-/// A port alone means loopback.
-pub fn parse_address(text: &str) -> std::result::Result<SocketAddr, String> {
-    let text = text.trim();
-    let port = text.strip_prefix("localhost:").unwrap_or(text).parse::<u16>();
-    port.map(|port| (Ipv4Addr::LOCALHOST, port).into()).or_else(|_| text.parse()).map_err(|_| {
-        "give a port on loopback, such as 9464, or an address, such as 0.0.0.0:9464".into()
-    })
-}
 
 pub fn bind(address: SocketAddr) -> Result<TcpListener> {
     TcpListener::bind(address).map_err(|error| {
@@ -71,8 +62,9 @@ fn page(path: &str, desk: &Desk) -> (&'static str, String) {
         return (UNAVAILABLE, "a worker or the main thread does not answer\n".into());
     };
     let troubles = status.ports.iter().filter_map(|port| match port.present {
-        false => Some(format!("{}: the device is removed\n", port.name)),
-        true => (!port.report.link.up).then(|| format!("{}: the link is down\n", port.name)),
+        false => Some(format!("{}: the device is removed\n", port.report.name)),
+        true => (!port.report.link.state.up)
+            .then(|| format!("{}: the link is down\n", port.report.name)),
     });
     let troubles: String = troubles.collect();
     match path {

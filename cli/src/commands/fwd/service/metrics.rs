@@ -20,14 +20,14 @@ const TRAFFIC: [Metric<Counts>; 4] = [
 ];
 const PORT: [Metric<PortStatus>; 7] = [
     ("present", "Whether the device is there.", |port| port.present.into()),
-    ("link_up", "Whether the link is up.", |port| port.report.link.up.into()),
+    ("link_up", "Whether the link is up.", |port| port.report.link.state.up.into()),
     ("link_speed_bytes_per_second", "The link's speed, or 0 if it is unknown.", |port| {
-        port.report.link.bits_per_second.unwrap_or(0) / 8
+        port.report.link.state.bits_per_second.unwrap_or(0) / 8
     }),
     ("link_changes_total", "Times that the link went up or down.", |port| port.report.link.changes),
     ("faults_total", "Times that a queue failed.", |port| port.report.faults),
     ("reconnects_total", "Times that the port was opened again.", |port| port.report.reconnects),
-    ("rules", "Flow rules in force.", |port| port.rules as u64),
+    ("rules", "Flow rules in force.", |port| port.rule_count as u64),
 ];
 const QUEUE: [Metric<QueueReport>; 2] = [
     ("pool_empty_total", "Times that the pool had too few buffers.", |queue| queue.pool_empty),
@@ -75,7 +75,8 @@ fn parts<'a, T, U>(of: &[(String, &'a T)], part: fn(&T) -> &U) -> Vec<(String, &
 }
 
 pub fn render(status: &Status) -> String {
-    let ports: Vec<_> = status.ports.iter().map(|port| (label("port", &port.name), port)).collect();
+    let ports: Vec<_> =
+        status.ports.iter().map(|port| (label("port", &port.report.name), port)).collect();
     let (mut infos, mut drops, mut queues, mut classes) = (vec![], vec![], vec![], vec![]);
     for (port, PortStatus { report, .. }) in &ports {
         let with = |name: &str, value: &dyn Display| format!("{port},{}", label(name, value));

@@ -22,15 +22,15 @@ use ringport::Rule;
 use serde::Serialize;
 use signal_hook::consts::SIGHUP;
 
-pub use self::http::parse_address;
 use self::notify::Manager;
 use self::probe::Running;
 use self::socket::ControlSocket;
 use self::status::{Reloads, Status};
-use super::config::{self, suggest};
+use super::config;
 use super::{Forwarder, Settings};
 use crate::control::{Captured, PortRules, Request};
 use crate::failure::{Failure, Result};
+use crate::spelling::suggest;
 use crate::{cores, output};
 
 /// Clients must not keep the main thread from watching over the ports.

@@ -88,21 +88,9 @@ pub(super) fn reload(forwarder: &Forwarder, new: &Settings, kept: &[Vec<Rule>]) 
     let names = change(forwarder, None, |number, port| {
         port.set_rules(kept[number].iter().cloned().chain(new.rules_of(number)))
     })?;
-    let changes = [
-        ("cores", old.cores != new.cores),
-        ("workers", old.workers != new.workers),
-        ("burst", old.burst() != new.burst()),
-        ("mac", old.mac != new.mac),
-        ("next-hop", old.next_hop != new.next_hop),
-        ("idle", old.idle != new.idle),
-        ("wake-delay", old.wake_delay() != new.wake_delay()),
-        ("reconnect-timeout", old.reconnect_timeout != new.reconnect_timeout),
-        ("interval", old.run.interval != new.run.interval),
-        ("control", old.control != new.control),
-        ("metrics", old.metrics != new.metrics),
-        ("pool", old.pool != new.pool),
-    ];
-    let later: Vec<&str> = changes.iter().filter(|(_, differs)| *differs).map(|c| c.0).collect();
+    let keys = old.at_start().into_iter().zip(new.at_start());
+    let mut later: Vec<&str> = keys.filter(|(old, new)| old != new).map(|(old, _)| old.0).collect();
+    later.extend((old.next_hop != new.next_hop).then_some("next-hop"));
     Ok(match later.is_empty() {
         true => format!("reloaded the rules of {names}"),
         false => format!("reloaded the rules of {names}; restart to apply {}", later.join(", ")),

@@ -27,9 +27,8 @@ impl Reloads {
 
 #[derive(Serialize)]
 pub struct PortStatus {
-    pub name: String,
     pub present: bool,
-    pub rules: usize,
+    pub rule_count: usize,
     #[serde(flatten)]
     pub report: PortReport,
 }
@@ -59,11 +58,11 @@ pub(super) fn take(forwarder: &mut Forwarder, up: Duration, reloads: Reloads) ->
             forwarder.session.ports[port].count_drops(NO_HEADROOM, packets);
         }
     }
-    let ports = forwarder.session.ports.iter().enumerate().map(|(number, slot)| {
+    let ports = forwarder.session.ports.iter().map(|slot| {
         let (present, mut report) = (slot.port().is_some(), slot.report());
-        report.link.up &= present;
-        let rules = slot.port().map_or(0, |port| port.rules().len());
-        PortStatus { name: forwarder.settings.name(number), present, rules, report }
+        report.link.state.up &= present;
+        let rule_count = slot.port().map_or(0, |port| port.rules().len());
+        PortStatus { present, rule_count, report }
     });
     let (ports, pool) = (ports.collect(), PoolReport::new(&forwarder.session.pool));
     let (version, seconds) = (JSON_VERSION, up.as_micros() as f64 / 1e6);

@@ -1,4 +1,4 @@
-//! An exact `--count` over several workers that costs the forwarding loop nothing.
+//! An exact `--count` over several workers that costs their loops nothing.
 //!
 //! A worker claims all that its next rounds could receive, runs them unchecked, and gives back what
 //! it did not use. Only the last few bursts are claimed a packet at a time.
