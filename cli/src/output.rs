@@ -6,6 +6,8 @@ use std::io::{self, Write};
 use std::os::unix::fs::FileTypeExt;
 use std::path::Path;
 
+use unicode_width::UnicodeWidthStr;
+
 use crate::failure::{Failure, Result};
 
 /// A line of progress on standard error, in one write.
@@ -64,13 +66,14 @@ pub fn write_file(path: &Path, contents: impl AsRef<[u8]>) -> Result<()> {
 pub fn table(rows: &[Vec<String>], text_columns: usize) -> String {
     let width = |column: usize| {
         let cells = rows.iter().filter_map(|row| row.get(column));
-        cells.map(|cell| cell.chars().count()).max().unwrap_or(0)
+        cells.map(|cell| cell.width()).max().unwrap_or(0)
     };
     let columns = rows.iter().map(Vec::len).max().unwrap_or(0);
     let widths: Vec<usize> = (0..columns).map(width).collect();
     let line = |row: &Vec<String>| {
         let cells = row.iter().zip(&widths).enumerate().map(|(column, (cell, &width))| {
-            if column < text_columns { format!("{cell:width$}") } else { format!("{cell:>width$}") }
+            let space = " ".repeat(width - cell.width());
+            if column < text_columns { format!("{cell}{space}") } else { space + cell }
         });
         cells.collect::<Vec<_>>().join("  ").trim_end().to_owned()
     };

@@ -35,6 +35,22 @@ pub fn writes_to_stdout(spec: &str) -> bool {
     matches!(file.as_deref(), Some("-" | "/dev/stdout"))
 }
 
+/// Refuses a pcap port that lacks the file for what the command needs: `in` or `out`. A slip of one
+/// for the other would empty the file, or send to nowhere.
+pub fn need_file(spec: &str, direction: &str) -> Result<()> {
+    let other = if direction == "in" { "out" } else { "in" };
+    match of_kind(spec, "pcap") {
+        Some(keys) if value(keys, direction).is_none() && value(keys, other).is_some() => {
+            let verb = if direction == "in" { "read" } else { "write" };
+            Err(Failure::usage(
+                format!("{spec} has no file to {verb}"),
+                format!("write pcap:{direction}=FILE"),
+            ))
+        }
+        _ => Ok(()),
+    }
+}
+
 /// For logs, reports and metrics, which more people can read than the configuration.
 pub fn without_secret(spec: &str) -> String {
     let is_secret = |key: Option<String>| key.as_deref() == Some("secret");

@@ -1,4 +1,11 @@
-//! Helping with a misspelt word.
+//! Words as people type them.
+
+use unicode_normalization::UnicodeNormalization;
+
+/// One form of a name, whether an accent was saved with its letter or after it.
+pub fn normal(name: &str) -> String {
+    name.trim().nfc().collect()
+}
 
 /// The remedy for a word that is none of `known`.
 pub fn suggest(word: &str, known: &[&str]) -> String {

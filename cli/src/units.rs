@@ -1,5 +1,6 @@
 //! Durations and counts, read and written as people do.
 
+use std::fmt::Display;
 use std::ops::RangeInclusive;
 use std::time::Duration;
 
@@ -77,7 +78,10 @@ pub fn parse_count<T: TryFrom<u128>>(text: &str) -> Result<T, String> {
 }
 
 /// A reader of the counts within `allowed`.
-pub fn count_in(allowed: RangeInclusive<usize>) -> impl Fn(&str) -> Result<usize, String> + Clone {
+pub fn count_in<T>(allowed: RangeInclusive<T>) -> impl Fn(&str) -> Result<T, String> + Clone
+where
+    T: TryFrom<u128> + PartialOrd + Display + Clone,
+{
     move |text| {
         let count = parse_count(text).ok().filter(|count| allowed.contains(count));
         count.ok_or(format!("give a whole number from {} to {}", allowed.start(), allowed.end()))

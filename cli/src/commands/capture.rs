@@ -167,6 +167,7 @@ impl Recorder {
 pub fn run(settings: &Settings) -> Result<()> {
     let file_spec = settings.file_spec()?;
     settings.run.check_output(&[&settings.port, &file_spec])?;
+    spec::need_file(&settings.port, "in")?;
     let found = settings.find(&file_spec)?;
     if found[0].probe.rx_queues == 0 {
         return Err(Failure::usage("the port has no receive queue", "leave out rx-queues=0"));

@@ -2,6 +2,7 @@
 
 use std::path::PathBuf;
 
+use clap::{Arg, Command, ValueHint};
 use clap_complete::Shell;
 
 use crate::failure::{Failure, Result};
@@ -12,15 +13,30 @@ pub struct Settings {
     folder: PathBuf,
 }
 
-pub fn run(settings: &Settings, whole: &clap::Command) -> Result<()> {
+/// Shells offer file names for any value of which they know nothing.
+fn files_only_for_paths(command: Command) -> Command {
+    let hint = |arg: Arg| match arg.get_value_hint() {
+        ValueHint::Unknown if arg.get_action().takes_values() => arg.value_hint(ValueHint::Other),
+        _ => arg,
+    };
+    command.mut_args(hint).mut_subcommands(files_only_for_paths)
+}
+
+pub fn run(settings: &Settings, whole: &Command) -> Result<()> {
     let failed = |error| Failure::os(&format!("write in {}", settings.folder.display()), error);
     // Completions would offer hidden commands, so the command is rebuilt without them.
-    let mut command = clap::Command::new("ringport")
+    let mut command = Command::new("ringport")
         .version(env!("CARGO_PKG_VERSION"))
         .about(whole.get_about().cloned().unwrap_or_default())
         .long_about(whole.get_long_about().cloned().unwrap_or_default())
         .subcommand_required(true)
-        .subcommands(whole.get_subcommands().filter(|command| !command.is_hide_set()).cloned());
+        .subcommands(
+            whole
+                .get_subcommands()
+                .filter(|command| !command.is_hide_set())
+                .cloned()
+                .map(files_only_for_paths),
+        );
     clap_mangen::generate_to(command.clone(), &settings.folder).map_err(failed)?;
     for shell in [Shell::Bash, Shell::Fish, Shell::Zsh] {
         clap_complete::generate_to(shell, &mut command, "ringport", &settings.folder)

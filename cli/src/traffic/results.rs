@@ -114,7 +114,8 @@ impl SendReport {
             asked,
         };
         let blocked = queues.iter().map(|queue| queue.blocked).max().unwrap_or(0);
-        let short = nanos > 0 && report.reached().is_none_or(|share| share < 1.0 - TOLERANCE);
+        let tried = nanos > 0 && taken + blocked > 0;
+        let short = tried && report.reached().is_none_or(|share| share < 1.0 - TOLERANCE);
         report.limited_by = match report.unsent {
             0 => short.then_some(Limit::of_sender(blocked, nanos)),
             _ => Some(Limit::Port),

@@ -2,7 +2,6 @@
 
 use std::net::{IpAddr, Ipv4Addr, Ipv6Addr};
 
-use clap::value_parser;
 use ringport::{BitRate, MacAddr};
 
 use super::builder::Traffic;
@@ -52,13 +51,13 @@ pub struct FrameSettings {
     #[arg(long, value_name = "RANGE")]
     pub dst_port: Option<Ports>,
     /// Tag frames with this VLAN id
-    #[arg(long, value_name = "ID", value_parser = value_parser!(u16).range(..4095))]
+    #[arg(long, value_name = "ID", value_parser = count_in(0..=4094u16))]
     pub vlan: Option<u16>,
-    /// The tag's priority
-    #[arg(long, value_name = "0-7", requires = "vlan", value_parser = value_parser!(u16).range(..8))]
+    /// The tag's priority, up to 7
+    #[arg(long, value_name = "N", requires = "vlan", value_parser = count_in(0..=7u16))]
     pub pcp: Option<u16>,
-    /// The DSCP
-    #[arg(long, value_name = "0-63", default_value_t, value_parser = value_parser!(u8).range(..64))]
+    /// The DSCP, up to 63
+    #[arg(long, value_name = "N", default_value_t, value_parser = count_in(0..=63u8))]
     pub dscp: u8,
     /// Send to this router, whose MAC address is found by ARP or neighbour discovery
     #[arg(long, value_name = "IP", conflicts_with = "dst_mac")]

@@ -13,7 +13,7 @@ fn list_shows_the_models_cards_and_how_to_open_them() {
         row.starts_with("rdma:mlx5_1 sim1 0000:f1:00.1 ConnectX-5 02:52:50:00:00:01 4000"),
         "{row}"
     );
-    assert!(row.ends_with("up, 100 Gbit/s"), "{row}");
+    assert!(row.ends_with("up at 100 Gbit/s"), "{row}");
     let listing: Value =
         serde_json::from_str(&sim.output(RINGPORT, ["list", "--json"]).stdout).unwrap();
     let specs: Vec<_> = listing["devices"].as_array().unwrap().iter().map(|d| &d["spec"]).collect();

@@ -14,7 +14,7 @@ fn wrong_flags_and_specs_are_refused_without_a_device() {
         ("rdam:mlx5_0", &["`rdam`", "did you mean `rdma`"]),
         ("rdma:mlx5_0,rx-ring=1000", &["rx-ring cannot be 1000", "power of two"]),
         ("rdma:mlx5_0,tx-ring=65536", &["tx-ring cannot be", "32768"]),
-        ("null: --queues 0", &["0 receive", "1 to 256"]),
+        ("null: --queues 0", &["--queues", "1 to 256"]),
         ("null: --cores 1023", &["core 1023", "choose --cores from"]),
         ("null: --cores 5000", &["5000", "below 1024"]),
         ("null: --cores 0,0", &["given twice"]),

@@ -78,6 +78,21 @@ fn a_signal_leaves_a_valid_file_with_everything_that_had_come() {
 }
 
 #[test]
+fn a_slip_between_in_and_out_is_refused_and_spares_the_file() {
+    let folder = Folder::new();
+    let records = input(&folder);
+    let lines = [
+        ("sink pcap:out=in.pcap", "pcap:in=FILE"),
+        ("gen null: --count 1 --rx pcap:out=in.pcap", "pcap:in=FILE"),
+        ("capture pcap:out=in.pcap out.pcap", "pcap:in=FILE"),
+        ("gen pcap:in=in.pcap --count 1", "pcap:out=FILE"),
+        ("replay in.pcap pcap:in=in.pcap", "pcap:out=FILE"),
+    ];
+    lines.into_iter().for_each(|(line, remedy)| folder.fail(line, 2, remedy));
+    assert_eq!(folder.read("in.pcap"), records);
+}
+
+#[test]
 fn a_full_disk_fails_the_run() {
     Folder::new().fail("capture null: /dev/full --count 10", 1, "room on the disk");
 }

@@ -126,6 +126,7 @@ fn every_way_to_write_a_rate_means_the_same_and_no_packet_is_early() {
 
 #[test]
 fn it_says_when_it_is_itself_the_limit() {
+    assert!(Folder::new().run("gen null: --count 0")["sent"]["limited_by"].is_null());
     let (folder, line) = (Folder::new(), "gen null: --rate 100Gpps --duration 50ms");
     assert_eq!(folder.run(line)["sent"]["limited_by"], "generator");
     folder.fail(&format!("{line} --min-rate 50Gpps"), 1, "the generator itself was the limit");
@@ -166,6 +167,8 @@ fn wrong_flags_are_refused_with_the_remedy() {
         ("--rx null: --max-loss 0.5", "0.01%"),
         ("--pace card", "--rate"),
         ("--pace card --rate 1G", "lacks"),
+        ("--vlan 4095", "0 to 4094"),
+        ("--dscp ef", "0 to 63"),
         ("--duration soon", "500ms"),
     ];
     for (flags, remedy) in cases {

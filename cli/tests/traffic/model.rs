@@ -1,6 +1,8 @@
 //! On the model of a ConnectX, whose two ports are cabled to each other.
 
-use ringport_sim::{Nic, Sim};
+use std::collections::BTreeSet;
+
+use ringport_sim::{Flow, Nic, Sim};
 use serde_json::{Value, json};
 
 use crate::generate::check_254_flows;
@@ -74,6 +76,39 @@ fn frames_over_the_mtu_are_skipped_and_the_counters_match_the_wire() {
     let wire = output.report.ports[0];
     assert_eq!((wire.sent, wire.send_dropped.total()), (20, 0));
     check(&report["ports"][0], &[("tx_packets", wire.sent), ("tx_bytes", wire.sent_bytes)]);
+}
+
+#[test]
+fn a_capture_has_whole_frames_at_the_cards_times_and_the_kernel_keeps_them_all() {
+    for (keys, size) in [("mode=direct", 64), ("mode=verbs", 1518), ("queues=2", 9018)] {
+        let folder = Folder::new();
+        let source = format!("--feed 0 --count 300 --flows 3 --size {size}");
+        let sim = Sim::new().mtu(9000).wire("source").options(source.split(' '));
+        let file = folder.path("f.pcap");
+        let line = format!(
+            "capture rdma:mlx5_0,rx-ring=512,{keys} {} --count 300 --duration 60s {GENTLE} --json",
+            file.display()
+        );
+        let output = sim.output(RINGPORT, line.split(' '));
+        assert!(output.status.success(), "{}", output.stderr);
+        let captured = &report_in(&output.stdout)["captured"];
+        assert_eq!(
+            *captured,
+            json!({"packets": 300, "skipped": {}, "dropped": 0, "clock": "card"})
+        );
+        let wire = output.report.ports[0];
+        assert_eq!((wire.delivered, wire.kernel, wire.sent), (300, 300, 0), "{keys}");
+        let records = folder.read("f.pcap");
+        assert!(records.iter().all(|it| it.frame.len() == size - 4 && it.wire_len == size - 4));
+        assert!(keys == "queues=2" || records.is_sorted_by_key(|record| record.time));
+        assert!(records[0].time != records[299].time);
+        let number = |record: &Record| {
+            let number = Flow::new().sequence(&record.frame).unwrap();
+            assert!(record.frame[42..] == Flow::new().frame(number, size - 4)[42..], "{number}");
+            number
+        };
+        assert!(BTreeSet::from_iter(records.iter().map(number)).into_iter().eq(0..300), "{keys}");
+    }
 }
 
 #[test]

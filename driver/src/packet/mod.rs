@@ -64,7 +64,7 @@ impl Backend for PacketPort {
 
         let mut info = attachment.info("packet", "mmap", config);
         (info.features, info.available) = (features, AVAILABLE);
-        info.clock = tap.timestamps.then_some("realtime");
+        info.clock = tap.timestamps.then_some("kernel");
         if config.receive == Receive::All && !netdev::routable_addresses(&config.target).is_empty()
         {
             let hazard = "a packet port cannot keep frames from the kernel, which will answer too";

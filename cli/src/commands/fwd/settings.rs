@@ -93,8 +93,8 @@ pub struct Settings {
     /// Listen on this Unix socket for ctl and top
     #[arg(long, value_name = "PATH")]
     pub control: Option<PathBuf>,
-    /// Serve /metrics, /healthz and /readyz; a port alone means loopback
-    #[arg(long, value_name = "[ADDRESS:]PORT", value_parser = parse_address)]
+    /// Serve /metrics, /healthz and /readyz at IP:PORT, or at a PORT of loopback
+    #[arg(long, value_name = "ADDRESS", value_parser = parse_address)]
     pub metrics: Option<SocketAddr>,
     /// From a file, one for each port.
     #[arg(skip)]

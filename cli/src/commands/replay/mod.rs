@@ -159,6 +159,7 @@ fn play(
 pub fn run(settings: &Settings) -> Result<()> {
     let Settings { file, run, .. } = settings;
     run.check_output(&[&settings.port])?;
+    spec::need_file(&settings.port, "out")?;
     let spec = format!("{},truncated={}", spec::for_file("in", file)?, settings.truncated);
     let input = ports::builder(&spec).require(Features::RX_TIMESTAMP);
     let mut found = settings.pool.probe(vec![ports::builder(&settings.port), input])?;

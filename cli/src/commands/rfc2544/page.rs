@@ -88,7 +88,10 @@ fn plots(report: &Report) -> [Plot<'static>; 4] {
         let top = it.loss_curve.first().map_or(0.0, Point::rate).max(f64::MIN_POSITIVE);
         let points =
             it.loss_curve.iter().map(|point| ((point.rate() / top).min(1.0), point.loss()));
-        Series { name: format!("{} B", it.size), points: points.collect() }
+        // A trial that fell short of its rate is out of order.
+        let mut points: Vec<(f64, f64)> = points.collect();
+        points.sort_by(|one, other| one.0.total_cmp(&other.0));
+        Series { name: format!("{} B", it.size), points }
     };
     let packets: fn(f64) -> String = |it| trimmed(scaled(it, "pps"));
     [

@@ -85,7 +85,7 @@ impl Report {
                 Some(size.to_string()),
                 Some(grouped(zero.packets_per_second as u64)),
                 Some(scaled(zero.bits_per_second, "bit/s")),
-                share.map(|share| format!("{:.2}%", share * 100.0)),
+                share.map(percent),
                 Some(zero.limited_by.replace('_', " ")),
                 latency(|it| it.p50),
                 latency(|it| it.p99),

@@ -1,5 +1,7 @@
 //! Two statuses, as lines of text.
 
+use unicode_width::UnicodeWidthStr;
+
 use crate::control::view::{Port, Status};
 use crate::output::table;
 use crate::report::Counts;
@@ -8,13 +10,14 @@ use crate::units::{grouped, scaled};
 /// What the other columns of the widest table take.
 const BESIDE_NAMES: usize = 64;
 
-/// Cuts `text` to `width` characters, and shows that it did.
+/// Cuts `text` to `width` columns, and shows that it did.
 pub fn fit(text: &str, width: usize) -> String {
-    let printable = text.chars().map(|c| if c.is_control() { '?' } else { c });
-    match text.chars().count() > width {
-        true => printable.take(width.saturating_sub(1)).chain(['~']).collect(),
-        false => printable.collect(),
+    let mut text = text.replace(char::is_control, "?");
+    if text.width() > width {
+        while text.width() >= width && text.pop().is_some() {}
+        text.push('~');
     }
+    text
 }
 
 fn share(part: u64, whole: u64) -> f64 {
@@ -135,7 +138,7 @@ mod tests {
             drops: [("tx_too_many_segments".to_owned(), 500 * seconds)].into(),
             ..Counts::default()
         };
-        let (name, queues) = ("é".repeat(32), vec![counts(111_600_000), counts(37_200_000)]);
+        let (name, queues) = ("é東".repeat(16), vec![counts(111_600_000), counts(37_200_000)]);
         let port = Port { name, counts: counts(148_800_000), queues, ..Port::default() };
         let (polls, busy_polls, packets) = (1000 * seconds, 100 * seconds, 3200 * seconds);
         Status {
@@ -149,7 +152,7 @@ mod tests {
     #[test]
     fn the_largest_figures_are_right_and_fit_80_columns() {
         let lines = draw(&after(31_536_000), &after(31_536_002), 80);
-        assert!(lines.iter().all(|line| line.chars().count() <= 80 && !line.ends_with('~')));
+        assert!(lines.iter().all(|line| line.width() <= 80 && !line.ends_with('~')));
         let text = lines.join(" ").split_whitespace().collect::<Vec<_>>().join(" ");
         for expected in [
             "up 365d 00:00:02",

@@ -14,7 +14,7 @@ use crate::traffic::flows::Addresses;
 use crate::traffic::neighbour::Neighbour;
 use crate::traffic::settings::{FrameSettings, WorkerSettings};
 use crate::traffic::worker::{Input, Output, Worker};
-use crate::{cores, output};
+use crate::{cores, output, spec};
 
 const LINK_PATIENCE: Duration = Duration::from_secs(30);
 const OUTBOX: usize = 256;
@@ -118,6 +118,8 @@ impl Tester {
     pub fn open(plan: &Plan<'_>) -> Result<Self> {
         let roles = plan.roles();
         plan.run.check_output(&Vec::from_iter(roles.iter().map(|role| role.spec)))?;
+        plan.tx.iter().try_for_each(|spec| spec::need_file(spec, "out"))?;
+        plan.rx.iter().try_for_each(|spec| spec::need_file(spec, "in"))?;
         let found = plan.find(&roles)?;
         let sending = plan.tx.and(found.first()).map_or(0, |port| port.probe.tx_queues);
         let sending = sending.saturating_sub(usize::from(plan.card_rate.is_some()));

@@ -95,6 +95,13 @@ fn pairs_choose_the_peers() {
 }
 
 #[test]
+fn an_accent_is_the_same_with_its_letter_or_after_it() {
+    let ports = "[[port]]\nname = 'e\u{301}'\nspec = 'null:'\n[[port]]\nname = 'ü'\nspec = 'null:'";
+    let (_, out, err) = check(format!("version = 1\npairs = [['é', 'u\u{308}']]\n{ports}"));
+    assert!(out.contains("é (null:) forwards to ü"), "{err}");
+}
+
+#[test]
 fn workers_stay_within_the_allowed_cores() {
     if !require_program("taskset") {
         return;

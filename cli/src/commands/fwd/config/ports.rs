@@ -7,7 +7,7 @@ use super::variables;
 use crate::commands::fwd::settings::{MOST_PORTS, MacMode, PortEntry, Settings};
 use crate::failure::Result;
 use crate::ports::default_name;
-use crate::spelling::suggest;
+use crate::spelling::{normal, suggest};
 use crate::units::{QUEUES, count_in};
 
 const LONGEST_NAME: usize = 32;
@@ -39,10 +39,10 @@ pub fn read(file: Item, settings: &mut Settings) -> Result<()> {
 }
 
 fn parse_name(text: &str) -> std::result::Result<String, String> {
-    let name = text.trim();
+    let name = normal(text);
     let fits = (1..=LONGEST_NAME).contains(&name.chars().count());
     match fits && !name.contains(char::is_control) {
-        true => Ok(name.into()),
+        true => Ok(name),
         false => Err(format!("use 1 to {LONGEST_NAME} printable characters")),
     }
 }
@@ -62,7 +62,7 @@ fn pair_up(file: Item, names: &[String]) -> Result<Vec<usize>> {
             return Err(pair.blame("a pair has two names; write pairs = [[\"wan\", \"lan\"]]"));
         }
         for end in ends {
-            order.push(end.parse(|name| match names.iter().position(|&n| n == name.trim()) {
+            order.push(end.parse(|name| match names.iter().position(|&n| n == normal(name)) {
                 Some(port) if !order.contains(&port) => Ok(port),
                 Some(_) => Err(format!("`{name}` is paired twice; give each port one peer")),
                 None => Err(format!("no port is named `{name}`; {}", suggest(name, &names))),

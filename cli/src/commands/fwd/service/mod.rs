@@ -30,7 +30,7 @@ use super::config;
 use super::{Forwarder, Settings};
 use crate::control::{Captured, PortRules, Request};
 use crate::failure::{Failure, Result};
-use crate::spelling::suggest;
+use crate::spelling::{normal, suggest};
 use crate::{cores, output};
 
 /// Clients must not keep the main thread from watching over the ports.
@@ -218,7 +218,8 @@ fn select(settings: &Settings, wanted: Option<&str>) -> Result<Vec<usize>> {
     let all = 0..settings.ports.len();
     let Some(wanted) = wanted else { return Ok(all.collect()) };
     let names: Vec<String> = all.map(|port| settings.name(port)).collect();
-    let position = |among: &[String]| among.iter().position(|other| other == wanted);
+    let position =
+        |among: &[String]| among.iter().position(|other| normal(other) == normal(wanted));
     position(&names).or(position(&settings.ports)).map(|port| vec![port]).ok_or_else(|| {
         let names: Vec<&str> = names.iter().map(String::as_str).collect();
         Failure::usage(format!("no port is named `{wanted:.64}`"), suggest(wanted, &names))
