@@ -20,8 +20,9 @@ use crate::bench::{Bench, Result, print_table};
 
 const LEAST_RATIO: f64 = 1.05;
 const HEATS: usize = 7;
-const TURNS: usize = 31;
-const TURN: Duration = Duration::from_millis(15);
+const TURNS: usize = 7;
+/// A turn starts with cold caches. Shorter ones would flatter Ringport, which has less to reload.
+const TURN: Duration = Duration::from_millis(150);
 const FRAMES_IN_LOOP: u16 = 256;
 /// testpmd is judged at whichever of these suits it better.
 const TESTPMD_BURSTS: [usize; 2] = [32, 256];
@@ -268,7 +269,7 @@ pub fn run(bench: &mut Bench) -> Result<()> {
                 continue;
             }
             let (row, mut scores) = (Row { kind, is_loop }, Scores::default());
-            for _ in 0..if is_loop { HEATS } else { 1 } {
+            for _ in 0..if is_loop { HEATS } else { HEATS / 2 } {
                 let Some(namespace) = netns::Namespace::new() else { return Ok(()) };
                 namespace.enter(|| run_heat(bench, row, &mut scores))?;
             }
