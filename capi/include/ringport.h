@@ -467,14 +467,41 @@ int ringport_port_get_drops(const struct ringport_port *port,
                             size_t room,
                             size_t item_size);
 
+// Writes the state of a queue's rings for a person to read, and returns its length, as snprintf
+// does. The format may change.
+int ringport_rx_dump(const struct ringport_rx_queue *queue, char *out, size_t room);
+
+// The same for a send queue.
+int ringport_tx_dump(const struct ringport_tx_queue *queue, char *out, size_t room);
+
+// Records the next `count` packets that the queue receives, from 1 to 65,536, in place of any
+// earlier trace.
+int ringport_rx_start_trace(struct ringport_rx_queue *queue, size_t count);
+
+// Returns how many packets the trace still waits for.
+int ringport_rx_trace_remaining(const struct ringport_rx_queue *queue);
+
+// Ends the trace, writes each packet's metadata and first bytes for a person to read, and returns
+// their length, as snprintf does. Until the next trace starts, a call with more room gives the
+// same text. The format may change.
+int ringport_rx_finish_trace(struct ringport_rx_queue *queue, char *out, size_t room);
+
 // Reads the link's state.
 int ringport_port_get_link(const struct ringport_port *port, struct ringport_link *out);
 
 // Gives the next event and returns 1, or returns 0 if there is none. Never blocks.
 //
-// Call it a few times a second: a removed device is silent on the packet path, and this is how the
-// queues learn of it and of a new MTU. It makes system calls, so keep it off the workers.
+// Call it a few times a second, or when the port's descriptor is readable: a removed device is
+// silent on the packet path, and this is how the queues learn of it and of a new MTU. It makes
+// system calls, so keep it off the workers.
 int ringport_port_poll_event(const struct ringport_port *port, struct ringport_event *out);
+
+// Returns a descriptor for poll or epoll that is readable when ringport_port_poll_event is due. Call
+// that until it returns 0, and never read or close the descriptor.
+//
+// It wakes at once when the kernel announces a change to an interface, and otherwise a few times a
+// second, since some events are found only by looking. So a wake-up may find none.
+int ringport_port_get_event_fd(const struct ringport_port *port);
 
 // Opens a pool on the host's memory, with no use for `huge_pages` and `numa_node`.
 //
@@ -637,7 +664,7 @@ int ringport_rx_is_finished(const struct ringport_rx_queue *queue);
 
 // Returns the descriptor that becomes readable after ringport_rx_arm, for poll or epoll. Never
 // read or close it.
-int ringport_rx_get_fd(const struct ringport_rx_queue *queue);
+int ringport_rx_get_wake_fd(const struct ringport_rx_queue *queue);
 
 // Clears the descriptor, and has the next packet make it readable. On 1 it is safe to sleep: no
 // wake-up can be lost. On 0 the queue has work, so receive instead. Arm before each sleep.
@@ -648,13 +675,6 @@ int ringport_rx_arm(struct ringport_rx_queue *queue);
 int ringport_rx_set_moderation(struct ringport_rx_queue *queue,
                                uint16_t packets,
                                uint32_t delay_us);
-
-// Writes the state of a queue's rings for a person to read, and returns its length, as snprintf
-// does. The format may change.
-int ringport_rx_dump(const struct ringport_rx_queue *queue, char *out, size_t room);
-
-// The same for a send queue.
-int ringport_tx_dump(const struct ringport_tx_queue *queue, char *out, size_t room);
 
 // Adds a flow rule after all the others, in the text that the `rule` key takes.
 //

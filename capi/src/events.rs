@@ -1,6 +1,7 @@
 //! The link's state, and events.
 
 use std::ffi::{c_char, c_int};
+use std::os::fd::AsRawFd;
 
 use ringport::{Direction, Event, Link};
 
@@ -94,8 +95,9 @@ pub unsafe extern "C" fn ringport_port_get_link(
 
 /// Gives the next event and returns 1, or returns 0 if there is none. Never blocks.
 ///
-/// Call it a few times a second: a removed device is silent on the packet path, and this is how the
-/// queues learn of it and of a new MTU. It makes system calls, so keep it off the workers.
+/// Call it a few times a second, or when the port's descriptor is readable: a removed device is
+/// silent on the packet path, and this is how the queues learn of it and of a new MTU. It makes
+/// system calls, so keep it off the workers.
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn ringport_port_poll_event(
     port: *const ringport_port,
@@ -107,4 +109,15 @@ pub unsafe extern "C" fn ringport_port_poll_event(
         let Some(event) = object(port, "port")?.port.poll_event() else { return Ok(0) };
         out.answer(describe(&event)).map(|_| 1)
     })
+}
+
+/// Returns a descriptor for poll or epoll that is readable when ringport_port_poll_event is due. Call
+/// that until it returns 0, and never read or close the descriptor.
+///
+/// It wakes at once when the kernel announces a change to an interface, and otherwise a few times a
+/// second, since some events are found only by looking. So a wake-up may find none.
+#[unsafe(no_mangle)]
+pub unsafe extern "C" fn ringport_port_get_event_fd(port: *const ringport_port) -> c_int {
+    // SAFETY: the header's rules.
+    call(|| unsafe { Ok(object(port, "port")?.port.event_fd()?.as_raw_fd() as usize) })
 }

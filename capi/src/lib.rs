@@ -7,6 +7,7 @@
 mod arguments;
 mod boundary;
 mod counters;
+mod debugging;
 mod events;
 mod features;
 mod host;

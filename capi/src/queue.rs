@@ -1,12 +1,12 @@
 //! Moving packets, and sleeping until there are some.
 
-use std::ffi::{c_char, c_int};
+use std::ffi::c_int;
 use std::os::fd::AsRawFd;
 use std::time::Duration;
 
 use ringport::{RxQueue, TxQueue};
 
-use crate::arguments::{empty_burst, object, object_mut, take_packets, write_text};
+use crate::arguments::{empty_burst, object, object_mut, take_packets};
 use crate::boundary::{Failure, RINGPORT_E_UNSUPPORTED, call};
 use crate::packet::ringport_packet;
 
@@ -15,6 +15,8 @@ use crate::packet::ringport_packet;
 #[repr(align(128))]
 pub struct ringport_rx_queue {
     pub(crate) queue: RxQueue,
+    /// The text of the trace that was finished last.
+    pub(crate) trace: String,
 }
 
 /// One send queue.
@@ -98,7 +100,7 @@ pub unsafe extern "C" fn ringport_rx_is_finished(queue: *const ringport_rx_queue
 /// Returns the descriptor that becomes readable after ringport_rx_arm, for poll or epoll. Never
 /// read or close it.
 #[unsafe(no_mangle)]
-pub unsafe extern "C" fn ringport_rx_get_fd(queue: *const ringport_rx_queue) -> c_int {
+pub unsafe extern "C" fn ringport_rx_get_wake_fd(queue: *const ringport_rx_queue) -> c_int {
     // SAFETY: the header's rules.
     call(|| unsafe {
         let fd = object(queue, "queue")?.queue.wake_fd().map(|fd| fd.as_raw_fd() as usize);
@@ -128,27 +130,4 @@ pub unsafe extern "C" fn ringport_rx_set_moderation(
         object_mut(queue, "queue")?.queue.set_moderation(packets, delay)?;
         Ok(0)
     })
-}
-
-/// Writes the state of a queue's rings for a person to read, and returns its length, as snprintf
-/// does. The format may change.
-#[unsafe(no_mangle)]
-pub unsafe extern "C" fn ringport_rx_dump(
-    queue: *const ringport_rx_queue,
-    out: *mut c_char,
-    room: usize,
-) -> c_int {
-    // SAFETY: the header's rules.
-    call(|| unsafe { write_text(&object(queue, "queue")?.queue.dump(), out, room) })
-}
-
-/// The same for a send queue.
-#[unsafe(no_mangle)]
-pub unsafe extern "C" fn ringport_tx_dump(
-    queue: *const ringport_tx_queue,
-    out: *mut c_char,
-    room: usize,
-) -> c_int {
-    // SAFETY: the header's rules.
-    call(|| unsafe { write_text(&object(queue, "queue")?.queue.dump(), out, room) })
 }

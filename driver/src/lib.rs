@@ -36,6 +36,7 @@ mod config;
 mod counters;
 mod error;
 mod event;
+mod event_bell;
 mod features;
 mod info;
 mod mac;

@@ -2,15 +2,17 @@
 
 use std::fmt;
 use std::ops::Range;
-use std::sync::Arc;
+use std::os::fd::{AsFd, BorrowedFd};
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
+use std::sync::{Arc, OnceLock};
 
 use crate::backend::{Control, Opened};
 use crate::config::Config;
 use crate::counters::Counters;
+use crate::event_bell::EventBell;
 use crate::{
-    Direction, Event, Link, PortBuilder, PortInfo, PortStats, QueueStats, Result, RxQueue, TxQueue,
-    stats,
+    Direction, Error, Event, Link, PortBuilder, PortInfo, PortStats, QueueStats, Result, RxQueue,
+    TxQueue, stats,
 };
 
 /// An open port: its settings, counters and events. The packets go through its [`Queues`].
@@ -21,6 +23,7 @@ pub struct Port {
     info: PortInfo,
     pub(crate) control: Arc<dyn Control>,
     watched: Vec<Watched>,
+    bell: OnceLock<EventBell>,
 }
 
 /// A port's queues, each to be moved to the thread that polls it. Those of the default class come
@@ -82,7 +85,7 @@ impl Port {
             let class = watch(Direction::Tx, index, &config.tx_ranges(), path.counters());
             queues.tx.push(TxQueue::new(path, index, class));
         }
-        (Self { info, control, watched }, queues)
+        (Self { info, control, watched, bell: OnceLock::new() }, queues)
     }
 
     /// What is in force.
@@ -109,10 +112,31 @@ impl Port {
 
     /// The next event, if there is one. Never blocks.
     ///
-    /// Call it a few times a second from a thread that is not polling queues: a removed device
-    /// is silent on the packet path, and this is how the queues learn of it and of a new MTU.
+    /// Call it a few times a second, or when [`event_fd`](Self::event_fd) is readable, from a thread
+    /// that is not polling queues: a removed device is silent on the packet path, and this is how
+    /// the queues learn of it and of a new MTU.
     pub fn poll_event(&self) -> Option<Event> {
-        self.control.poll_event().or_else(|| self.watched.iter().find_map(Watched::new_fault))
+        let bell = self.bell.get().inspect(|bell| bell.silence());
+        let fault = || self.watched.iter().find_map(Watched::new_fault);
+        let event = self.control.poll_event().or_else(fault)?;
+        // Another may be waiting behind it.
+        bell.inspect(|bell| bell.ring());
+        Some(event)
+    }
+
+    /// A descriptor for `poll` or `epoll` that is readable when [`poll_event`](Self::poll_event) is
+    /// due. Call that until it gives `None`, and never read the descriptor.
+    ///
+    /// It wakes at once when the kernel announces a change to an interface, and otherwise a few
+    /// times a second, since some events are found only by looking. So a wake-up may find none.
+    pub fn event_fd(&self) -> Result<BorrowedFd<'_>> {
+        if let Some(bell) = self.bell.get() {
+            return Ok(bell.as_fd());
+        }
+        let bell = EventBell::new(self.info.interface.is_some()).map_err(|cause| {
+            Error::os("make a descriptor for events", &cause.into()).on(&self.info.spec)
+        })?;
+        Ok(self.bell.get_or_init(|| bell).as_fd())
     }
 }
 

@@ -180,6 +180,51 @@ static void caches_and_errors_belong_to_a_thread(void) {
     OK(ringport_cache_close(cache) | ringport_pool_close(pool));
 }
 
+static void close_cache(void *cache) { OK(ringport_cache_close(cache)); }
+
+static void *leave_cache_to_a_destructor(void *pool) {
+    ringport_cache *cache;
+    ringport_packet *packet;
+    pthread_key_t key;
+    OK(ringport_cache_open(pool, &cache));
+    EQUAL(ringport_packets_alloc(pool, &packet, 1, 60), 1);
+    OK(ringport_packets_free(&packet, 1));
+    TRUE(levels(pool).cached > 0);
+    // Made last, so that its destructor runs after any of the library's.
+    OK(pthread_key_create(&key, close_cache) || pthread_setspecific(key, cache));
+    return NULL;
+}
+
+static void a_cache_can_be_closed_as_its_thread_ends(void) {
+    ringport_pool *pool = new_pool(64);
+    pthread_t thread;
+    OK(pthread_create(&thread, NULL, leave_cache_to_a_destructor, pool) || pthread_join(thread, NULL));
+    EQUAL(levels(pool).cached, 0);
+    OK(ringport_pool_close(pool));
+}
+
+static void a_trace_can_be_read_again_with_more_room(void) {
+    ringport_pool *pool = new_pool(8);
+    ringport_port *port;
+    ringport_rx_queue *rx;
+    ringport_packet *packets[4];
+    char text[1000];
+    OK(ringport_port_open("null:size=65", NULL, pool, &port));
+    OK(ringport_port_get_rx_queue(port, 0, &rx));
+    FAILS(ringport_rx_start_trace(rx, 65537), CONFIG, "1 to 65536");
+    OK(ringport_rx_start_trace(rx, 2));
+    EQUAL(ringport_rx_recv(rx, packets, 1), 1);
+    REFUSED(ringport_rx_finish_trace(rx, NULL, 1));
+    EQUAL(ringport_rx_trace_remaining(rx), 1);
+    EQUAL(ringport_rx_recv(rx, packets + 1, 3), 3);
+    int length = ringport_rx_finish_trace(rx, NULL, 0);
+    EQUAL(ringport_rx_finish_trace(rx, text, sizeof text), length);
+    TRUE(!strncmp(text, "61 bytes\n", 9) && strstr(text, "\n61 bytes") == text + length / 2 - 1);
+    OK(ringport_rx_start_trace(rx, 1));
+    OK(ringport_rx_finish_trace(rx, text, sizeof text));
+    OK(ringport_packets_free(packets, 4) | ringport_port_close(port) | ringport_pool_close(pool));
+}
+
 static void count_release(void *count) { ++*(int *)count; }
 
 static void host_memory_is_traded_and_released_once(void) {
@@ -229,6 +274,8 @@ int main(void) {
     packets_change_whole_or_not_at_all();
     unsent_packets_stay_in_their_places();
     caches_and_errors_belong_to_a_thread();
+    a_cache_can_be_closed_as_its_thread_ends();
+    a_trace_can_be_read_again_with_more_room();
     host_memory_is_traded_and_released_once();
     puts("done");
 }

@@ -3,7 +3,6 @@
 #define _DEFAULT_SOURCE
 #include "check.h"
 #include <poll.h>
-#include <unistd.h>
 
 #define RULE "udp dst port 9 => queue 1 mark 7"
 
@@ -31,7 +30,7 @@ static ringport_metadata round_trip(ringport_port *port, int queue, ringport_sen
     ringport_metadata metadata;
     OK(ringport_port_get_rx_queue(port, queue, &rx));
     EQUAL(ringport_rx_arm(rx), 1);
-    struct pollfd wake = {.fd = ringport_rx_get_fd(rx), .events = POLLIN};
+    struct pollfd wake = {.fd = ringport_rx_get_wake_fd(rx), .events = POLLIN};
     EQUAL(poll(&wake, 1, 0), 0);
     send_one(request);
     EQUAL(poll(&wake, 1, 30000), 1);
@@ -92,11 +91,12 @@ int main(void) {
     FAILS(ringport_port_set_receive_mode(to, 99), UNSUPPORTED, "receive");
 
     ringport_event event = RINGPORT_INIT(ringport_event);
+    struct pollfd due = {.fd = ringport_port_get_event_fd(from), .events = POLLIN};
     for (int tries = 0; event.kind != RINGPORT_EVENT_LINK_DOWN; tries++) {
-        TRUE(tries < 3000 && ringport_port_poll_event(from, &event) >= 0);
+        EQUAL(poll(&due, 1, 30000), 1);
+        TRUE(tries < 200 && ringport_port_poll_event(from, &event) >= 0);
         if (tries < 5)
             send_one((ringport_send_request){0});
-        usleep(10000);
     }
     OK(strcmp(event.text, "link down"));
 

@@ -2,6 +2,7 @@
 
 mod built;
 mod c_programs;
+mod events;
 mod examples;
 mod header;
 mod host_memory;
