@@ -58,6 +58,7 @@ mod smoltcp_device;
 mod spec;
 mod stats;
 mod trace;
+mod waker;
 mod xdp;
 
 pub use class::Class;

@@ -12,9 +12,9 @@ use super::connection::{Channels, Connection, Memory, collect_loans};
 use super::listener::Seat;
 use super::message::Message;
 use super::socket::Socket;
-use super::waker::{Alarm, Waker, Watcher};
 use super::{Refusal, Role, Settings, client, lock, server};
 use crate::backend::Control;
+use crate::waker::{Alarm, Waker, Watcher};
 use crate::{DropReason, Drops, Error, Event, Link, Pool, Result};
 
 /// How often a client looks for its server.

@@ -11,8 +11,8 @@ use rustix::io::Errno;
 
 use super::message::{Hello, Init, Message};
 use super::socket::{Address, Socket};
-use super::waker::{Alarm, Watcher};
 use super::{Refusal, lock};
+use crate::waker::{Alarm, Watcher};
 use crate::{Error, Result};
 
 /// Clients that have yet to name an id. One more pushes out the oldest.

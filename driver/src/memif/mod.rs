@@ -24,7 +24,6 @@ mod socket;
 mod tether;
 #[allow(unsafe_code)]
 mod tx;
-mod waker;
 #[allow(unsafe_code)]
 mod zero_copy;
 

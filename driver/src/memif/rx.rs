@@ -13,11 +13,11 @@ use super::connection::{Buffers, Channel, Connection, Memory};
 use super::region::{copy, prefetch};
 use super::ring::{Descriptor, Ring};
 use super::tether::Tether;
-use super::waker::Waker;
 use super::zero_copy::Offered;
 use crate::backend::RxPath;
 use crate::counters::Counters;
 use crate::plain::SHORTEST_FRAME;
+use crate::waker::Waker;
 use crate::{Burst, DropReason, Packet, Pool, Result};
 
 /// VPP and DPDK put no fence between publishing frames and reading our flags, so one that sends

@@ -1,4 +1,4 @@
-//! What a sleeping queue waits on: an epoll descriptor with a timer in it.
+//! What a sleeping queue or an event loop waits on: an epoll descriptor with a timer in it.
 
 use std::mem::MaybeUninit;
 use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
