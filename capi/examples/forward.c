@@ -8,7 +8,7 @@
 #include <stdio.h>
 #include <stdlib.h>
 
-enum { LARGEST_BURST = 256, POLLS_BETWEEN_EVENTS = 1 << 16 };
+enum { LARGEST_BURST = 256, POLLS_IN_A_SPELL = 64, SPELLS_BETWEEN_EVENTS = 1024 };
 
 // One direction. The packets that the send ring had no room for are `left`, from `next` on.
 struct lane {
@@ -31,21 +31,33 @@ static int check(int result) {
     return result;
 }
 
-static inline size_t step(struct lane *lane, size_t burst) {
-    ringport_packet **next = lane->next;
-    size_t left = lane->left;
-    if (left == 0) {
-        next = lane->packets;
-        left = check(ringport_rx_recv(lane->rx, next, burst));
-    }
-    if (left == 0) {
-        check(ringport_tx_reclaim(lane->tx));
-        return 0;
-    }
-    size_t sent = check(ringport_tx_send(lane->tx, next, left));
-    lane->next = next + sent;
-    lane->left = left - sent;
+// Sends what it can, and keeps the rest in the lane.
+static inline size_t pass_on(struct lane *lane, ringport_packet **packets, size_t count) {
+    size_t sent = check(ringport_tx_send(lane->tx, packets, count));
+    lane->next = packets + sent;
+    lane->left = count - sent;
     return sent;
+}
+
+static inline size_t step(struct lane *lane, size_t burst) {
+    if (lane->left > 0)
+        return pass_on(lane, lane->next, lane->left);
+    size_t count = check(ringport_rx_recv(lane->rx, lane->packets, burst));
+    return count > 0 ? pass_on(lane, lane->packets, count) : 0;
+}
+
+// Polls both lanes for a while, and returns how many packets passed.
+static uint64_t spell(struct lane lanes[2], size_t burst) {
+    uint64_t passed[2] = {0, 0};
+    for (int polls = 0; polls < POLLS_IN_A_SPELL; polls++) {
+        passed[0] += step(&lanes[0], burst);
+        passed[1] += step(&lanes[1], burst);
+    }
+    // A busy lane gets its buffers back as it sends.
+    for (int i = 0; i < 2; i++)
+        if (passed[i] == 0)
+            check(ringport_tx_reclaim(lanes[i].tx));
+    return passed[0] + passed[1];
 }
 
 static void show_events(ringport_port *port, const char *spec) {
@@ -80,12 +92,9 @@ int main(int argc, char **argv) {
         check(ringport_port_get_tx_queue(ports[i], 0, &lanes[1 - i].tx));
     }
 
-    for (uint64_t passed = 0; passed < count && !interrupted;) {
-        for (int polls = 0; polls < POLLS_BETWEEN_EVENTS && passed < count && !interrupted; polls++) {
-            passed += step(&lanes[0], burst);
-            passed += step(&lanes[1], burst);
-        }
-        for (int i = 0; i < 2; i++)
+    for (uint64_t passed = 0, spells = 1; passed < count && !interrupted; spells++) {
+        passed += spell(lanes, burst);
+        for (int i = 0; i < 2 && spells % SPELLS_BETWEEN_EVENTS == 0; i++)
             show_events(ports[i], argv[1 + i]);
     }
 

@@ -451,6 +451,25 @@ const char *ringport_last_error(void);
 // The system's error number behind this thread's latest failure, or 0 if there was none.
 int ringport_last_errno(void);
 
+// Receives up to `room` packets, and returns how many. Never blocks. A queue that has failed
+// resets itself here and returns 0 meanwhile; only a port that is beyond use gives an error.
+int ringport_rx_recv(struct ringport_rx_queue *queue,
+                     struct ringport_packet **packets,
+                     size_t room);
+
+// Takes as many packets as fit from the front of the array, and returns how many. The rest stay
+// the caller's, in their places; the places of those taken may be overwritten. Never blocks.
+//
+// A frame that cannot be sent is taken, dropped and counted. A packet from another pool ends the
+// burst, and fails once it is at the front. With no packets this does what ringport_tx_reclaim does.
+int ringport_tx_send(struct ringport_tx_queue *queue,
+                     struct ringport_packet **packets,
+                     size_t count);
+
+// Frees the buffers of packets that have left, and returns how many. Call it, or send, when idle
+// too: it brings the last buffers back and notices a stalled queue.
+int ringport_tx_reclaim(struct ringport_tx_queue *queue);
+
 // Reads the counters of one queue, or of RINGPORT_ALL_QUEUES, on the side RINGPORT_RX or
 // RINGPORT_TX. Any thread may, while the queues run.
 int ringport_port_get_counters(const struct ringport_port *port,
@@ -635,25 +654,6 @@ int ringport_port_get_rx_queue(const struct ringport_port *port,
 int ringport_port_get_tx_queue(const struct ringport_port *port,
                                size_t index,
                                struct ringport_tx_queue **out);
-
-// Receives up to `room` packets, and returns how many. Never blocks. A queue that has failed
-// resets itself here and returns 0 meanwhile; only a port that is beyond use gives an error.
-int ringport_rx_recv(struct ringport_rx_queue *queue,
-                     struct ringport_packet **packets,
-                     size_t room);
-
-// Takes as many packets as fit from the front of the array, and returns how many. The rest stay
-// the caller's, in their places; the places of those taken may be overwritten. Never blocks.
-//
-// A frame that cannot be sent is taken, dropped and counted. A packet from another pool ends the
-// burst, and fails once it is at the front. With no packets this does what ringport_tx_reclaim does.
-int ringport_tx_send(struct ringport_tx_queue *queue,
-                     struct ringport_packet **packets,
-                     size_t count);
-
-// Frees the buffers of packets that have left, and returns how many. Call it, or send, when idle
-// too: it brings the last buffers back and notices a stalled queue.
-int ringport_tx_reclaim(struct ringport_tx_queue *queue);
 
 // Waits until everything has left or the time is up, and returns how many buffers are still on the
 // ring. With a timeout of 0 it does not wait.

@@ -99,20 +99,26 @@ fn empty_array<T>(count: usize, name: &str) -> Outcome<NonNull<T>> {
     }
 }
 
+/// The caller's array of handles, none of which is null.
+#[inline(always)]
+pub(crate) unsafe fn handles(
+    first: *const *mut ringport_packet,
+    count: usize,
+) -> Outcome<NonNull<[*mut ringport_packet]>> {
+    let handles = array(first, count, "packets")?;
+    // SAFETY: the caller's promise.
+    let addresses = unsafe { slice::from_raw_parts(handles.as_ptr().cast(), count) };
+    if has_null(addresses) { Err(null("packets[i]")) } else { Ok(handles) }
+}
+
 /// The caller's packets, which it still owns.
 #[inline(always)]
 pub(crate) unsafe fn packets<'a>(
     first: *const *mut ringport_packet,
     count: usize,
 ) -> Outcome<&'a [Packet]> {
-    let handles = array(first, count, "packets")?;
     // SAFETY: a handle that is not null is a `Packet`, which is one pointer.
-    unsafe {
-        if has_null(slice::from_raw_parts(handles.as_ptr().cast(), count)) {
-            return Err(null("packets[i]"));
-        }
-        Ok(slice::from_raw_parts(handles.as_ptr().cast(), count))
-    }
+    unsafe { Ok(slice::from_raw_parts(handles(first, count)?.as_ptr().cast(), count)) }
 }
 
 /// Runs `change` on one of the caller's packets. Its handle stays the same.
@@ -122,15 +128,39 @@ pub(crate) unsafe fn with_packet<R>(packet: &Packet, change: impl FnOnce(&mut Pa
     change(&mut ManuallyDrop::new(unsafe { ptr::read(packet) }))
 }
 
+/// A burst on the caller's array, whose first `len` handles are packets.
+#[inline(always)]
+pub(crate) unsafe fn burst_on(
+    slots: NonNull<[*mut ringport_packet]>,
+    len: usize,
+) -> ManuallyDrop<Burst> {
+    // SAFETY: the caller lends the array.
+    unsafe { raw::lent_burst(NonNull::slice_from_raw_parts(slots.cast(), slots.len()), len) }
+}
+
 /// An empty burst on the caller's array.
 #[inline(always)]
 pub(crate) unsafe fn empty_burst(
     first: *mut *mut ringport_packet,
     count: usize,
 ) -> Outcome<ManuallyDrop<Burst>> {
-    let slots = NonNull::slice_from_raw_parts(array(first, count, "packets")?.cast(), count);
-    // SAFETY: the caller lends the array.
-    Ok(unsafe { raw::lent_burst(slots, 0) })
+    // SAFETY: the caller's promise.
+    Ok(unsafe { burst_on(array(first, count, "packets")?, 0) })
+}
+
+/// Moves the packets that are left in a burst from the front of its array back to where they were,
+/// and returns how many have gone.
+///
+/// # Safety
+/// The burst is on the array at `first`, was full, and is not used again.
+#[inline(always)]
+pub(crate) unsafe fn leave_in_place(first: NonNull<*mut ringport_packet>, burst: &Burst) -> usize {
+    let (gone, left) = (burst.room(), burst.len());
+    if left > 0 {
+        // SAFETY: both ranges lie within the array.
+        unsafe { first.copy_to(first.add(gone), left) };
+    }
+    gone
 }
 
 /// Lets `take` remove packets from the front of the caller's array, and leaves the others where
@@ -141,17 +171,12 @@ pub(crate) unsafe fn take_packets<R>(
     count: usize,
     take: impl FnOnce(&mut Burst) -> R,
 ) -> Outcome<(usize, R)> {
-    // SAFETY: the array is checked to hold packets. A burst moves those that are left to its front.
+    // SAFETY: the array is checked to be full of packets.
     unsafe {
-        packets(first, count)?;
-        let mut burst = empty_burst(first, count)?;
-        raw::appended(&mut burst, count);
+        let handles = handles(first, count)?;
+        let mut burst = burst_on(handles, count);
         let result = take(&mut burst);
-        let left = burst.len();
-        if left > 0 {
-            ptr::copy(first, first.add(count - left), left);
-        }
-        Ok((count - left, result))
+        Ok((leave_in_place(handles.cast(), &burst), result))
     }
 }
 

@@ -6,6 +6,7 @@
 
 mod arguments;
 mod boundary;
+mod bursts;
 mod counters;
 mod debugging;
 mod events;

@@ -134,12 +134,8 @@ impl ringport_port {
     fn new((port, queues): (Port, Queues)) -> Self {
         let info = port.info();
         Self {
-            rx: queues
-                .rx
-                .into_iter()
-                .map(|queue| ringport_rx_queue { queue, trace: String::new() }.into())
-                .collect(),
-            tx: queues.tx.into_iter().map(|queue| ringport_tx_queue { queue }.into()).collect(),
+            rx: queues.rx.into_iter().map(|queue| UnsafeCell::new(queue.into())).collect(),
+            tx: queues.tx.into_iter().map(|queue| UnsafeCell::new(queue.into())).collect(),
             backend: c_string(info.backend),
             mode: c_string(info.mode),
             interface: c_string(info.interface.as_deref().unwrap_or_default()),

@@ -1,4 +1,4 @@
-//! Moving packets, and sleeping until there are some.
+//! The handles of queues, and waiting on them.
 
 use std::ffi::c_int;
 use std::os::fd::AsRawFd;
@@ -6,9 +6,9 @@ use std::time::Duration;
 
 use ringport::{RxQueue, TxQueue};
 
-use crate::arguments::{empty_burst, object, object_mut, take_packets};
+use crate::arguments::{object, object_mut};
 use crate::boundary::{Failure, RINGPORT_E_UNSUPPORTED, call};
-use crate::packet::ringport_packet;
+use crate::nulls::QuickScan;
 
 /// One receive queue.
 // Aligned, so that two threads' queues share no cache line.
@@ -23,56 +23,20 @@ pub struct ringport_rx_queue {
 #[repr(align(128))]
 pub struct ringport_tx_queue {
     pub(crate) queue: TxQueue,
+    #[cfg_attr(not(target_arch = "x86_64"), allow(dead_code))]
+    pub(crate) quick_scan: QuickScan,
 }
 
-/// Receives up to `room` packets, and returns how many. Never blocks. A queue that has failed
-/// resets itself here and returns 0 meanwhile; only a port that is beyond use gives an error.
-#[unsafe(no_mangle)]
-pub unsafe extern "C" fn ringport_rx_recv(
-    queue: *mut ringport_rx_queue,
-    packets: *mut *mut ringport_packet,
-    room: usize,
-) -> c_int {
-    // SAFETY: the header's rules.
-    call(|| unsafe {
-        let queue = &mut object_mut(queue, "queue")?.queue;
-        let mut burst = empty_burst(packets, room)?;
-        match queue.recv(&mut burst) {
-            Ok(count) => Ok(count),
-            // A lasting error comes again, and these packets must not be lost to it.
-            Err(_) if !burst.is_empty() => Ok(burst.len()),
-            Err(error) => Err(error.into()),
-        }
-    })
+impl From<RxQueue> for ringport_rx_queue {
+    fn from(queue: RxQueue) -> Self {
+        Self { queue, trace: String::new() }
+    }
 }
 
-/// Takes as many packets as fit from the front of the array, and returns how many. The rest stay
-/// the caller's, in their places; the places of those taken may be overwritten. Never blocks.
-///
-/// A frame that cannot be sent is taken, dropped and counted. A packet from another pool ends the
-/// burst, and fails once it is at the front. With no packets this does what ringport_tx_reclaim does.
-#[unsafe(no_mangle)]
-pub unsafe extern "C" fn ringport_tx_send(
-    queue: *mut ringport_tx_queue,
-    packets: *mut *mut ringport_packet,
-    count: usize,
-) -> c_int {
-    // SAFETY: the header's rules.
-    call(|| unsafe {
-        let queue = &mut object_mut(queue, "queue")?.queue;
-        match take_packets(packets, count, |burst| queue.send(burst))? {
-            (0, Err(error)) => Err(error.into()),
-            (taken, _) => Ok(taken),
-        }
-    })
-}
-
-/// Frees the buffers of packets that have left, and returns how many. Call it, or send, when idle
-/// too: it brings the last buffers back and notices a stalled queue.
-#[unsafe(no_mangle)]
-pub unsafe extern "C" fn ringport_tx_reclaim(queue: *mut ringport_tx_queue) -> c_int {
-    // SAFETY: the header's rules.
-    call(|| unsafe { Ok(object_mut(queue, "queue")?.queue.reclaim()?) })
+impl From<TxQueue> for ringport_tx_queue {
+    fn from(queue: TxQueue) -> Self {
+        Self { queue, quick_scan: QuickScan::detect() }
+    }
 }
 
 /// Waits until everything has left or the time is up, and returns how many buffers are still on the

@@ -27,10 +27,18 @@ impl RxQueue {
     /// port that is beyond use gives an error.
     #[inline]
     pub fn recv(&mut self, burst: &mut Burst) -> Result<usize> {
-        match &mut self.trace {
-            None => self.path.recv(burst),
-            Some(trace) => trace.recv(&mut *self.path, burst),
+        if self.trace.is_some() { self.recv_traced(burst) } else { self.path.recv(burst) }
+    }
+
+    #[cold]
+    #[inline(never)]
+    fn recv_traced(&mut self, burst: &mut Burst) -> Result<usize> {
+        let earlier = burst.len();
+        let result = self.path.recv(burst);
+        if let Some(trace) = &mut self.trace {
+            trace.record(burst.get(earlier..).unwrap_or_default());
         }
+        result
     }
 
     /// Its place among the port's receive queues.

@@ -2,8 +2,7 @@
 
 use std::fmt;
 
-use crate::backend::RxPath;
-use crate::{Burst, Checksum, Packet, Result, spec};
+use crate::{Checksum, Packet, Result, spec};
 
 const LONGEST_TRACE: usize = 65_536;
 const HEAD_BYTES: usize = 128;
@@ -93,12 +92,7 @@ impl Trace {
         self.wanted - self.packets.len()
     }
 
-    #[cold]
-    pub fn recv(&mut self, path: &mut dyn RxPath, burst: &mut Burst) -> Result<usize> {
-        let earlier = burst.len();
-        let count = path.recv(burst)?;
-        self.packets
-            .extend(burst.iter().skip(earlier).take(self.remaining()).map(TracedPacket::new));
-        Ok(count)
+    pub fn record(&mut self, packets: &[Packet]) {
+        self.packets.extend(packets.iter().take(self.remaining()).map(TracedPacket::new));
     }
 }

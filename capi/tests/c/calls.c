@@ -39,6 +39,15 @@ static void null_is_refused(void) {
         REFUSED(ringport_packets_free(packets, 40));
         REFUSED(ringport_packets_get_data(packets, 40, spans));
     }
+    ringport_rx_queue *rx;
+    OK(ringport_port_get_rx_queue(port, 0, &rx));
+    REFUSED(ringport_tx_send(NULL, packets, 40));
+    REFUSED(ringport_tx_send(tx, NULL, 40));
+    REFUSED(ringport_rx_recv(NULL, packets, 40));
+    REFUSED(ringport_rx_recv(rx, NULL, 40));
+    OK(ringport_rx_recv(rx, NULL, 0));
+    FAILS(ringport_rx_recv(rx, packets, RINGPORT_MAX_COUNT + 1), ARGUMENT, "pass at most");
+    FAILS(ringport_tx_send(tx, packets, RINGPORT_MAX_COUNT + 1), ARGUMENT, "pass at most");
     EQUAL(levels(pool).in_use, 1);
     OK(ringport_packets_free(&real, 1));
     OK(ringport_port_close(port));
@@ -165,6 +174,27 @@ static void unsent_packets_stay_in_their_places(void) {
     OK(ringport_port_close(port) | ringport_pool_close(pool) | ringport_pool_close(other));
 }
 
+static void a_burst_of_any_length_stops_at_a_stranger(void) {
+    ringport_pool *pool = new_pool(64), *other = new_pool(1);
+    ringport_port *port;
+    ringport_tx_queue *tx;
+    ringport_packet *packets[50], *copy[50];
+    OK(ringport_port_open("null:", NULL, pool, &port));
+    OK(ringport_port_get_tx_queue(port, 0, &tx));
+    for (int count = 1; count <= 50; count++) {
+        for (int place = 0; place <= count; place++) {
+            for (int i = 0; i < count; i++)
+                EQUAL(ringport_packets_alloc(i == place ? other : pool, packets + i, 1, 60), 1);
+            memcpy(copy, packets, count * sizeof *copy);
+            EQUAL(ringport_tx_send(tx, packets, count), place ? place : RINGPORT_E_FOREIGN_PACKET);
+            OK(memcmp(packets + place, copy + place, (count - place) * sizeof *copy));
+            OK(ringport_packets_free(packets + place, count - place));
+        }
+    }
+    EQUAL(levels(pool).free + levels(other).free, 65);
+    OK(ringport_port_close(port) | ringport_pool_close(pool) | ringport_pool_close(other));
+}
+
 static void *close_elsewhere(void *cache) {
     EQUAL(*ringport_last_error(), 0);
     FAILS(ringport_cache_close(cache), ARGUMENT, "another thread");
@@ -273,6 +303,7 @@ int main(void) {
     structs_can_grow();
     packets_change_whole_or_not_at_all();
     unsent_packets_stay_in_their_places();
+    a_burst_of_any_length_stops_at_a_stranger();
     caches_and_errors_belong_to_a_thread();
     a_cache_can_be_closed_as_its_thread_ends();
     a_trace_can_be_read_again_with_more_room();

@@ -1,0 +1,161 @@
+//! Receiving and sending. These run for each burst, so each first tries a short test that implies
+//! all of its checks, and whatever is rare lies out of line, where it costs no saved register.
+
+use std::ffi::c_int;
+use std::ptr::NonNull;
+
+use ringport::{Burst, Error, RxQueue, TxQueue};
+
+use crate::arguments::{self, RINGPORT_MAX_COUNT, array, burst_on, leave_in_place, object_mut};
+use crate::boundary::{Outcome, call};
+use crate::packet::ringport_packet;
+use crate::queue::{ringport_rx_queue, ringport_tx_queue};
+
+/// Addresses that share a bit are not null. Nearly all do; the rest take the long way.
+#[inline(always)]
+fn surely_present<A, B>(one: *mut A, other: *mut B) -> bool {
+    one.addr() & other.addr() != 0
+}
+
+/// Receives up to `room` packets, and returns how many. Never blocks. A queue that has failed
+/// resets itself here and returns 0 meanwhile; only a port that is beyond use gives an error.
+#[unsafe(no_mangle)]
+pub unsafe extern "C" fn ringport_rx_recv(
+    queue: *mut ringport_rx_queue,
+    packets: *mut *mut ringport_packet,
+    room: usize,
+) -> c_int {
+    // SAFETY: the header's rules, and the arguments are checked.
+    unsafe {
+        if !surely_present(queue, packets) || room > RINGPORT_MAX_COUNT {
+            return check_and_receive(queue, packets, room);
+        }
+        let slots = NonNull::slice_from_raw_parts(NonNull::new_unchecked(packets), room);
+        call(|| receive(&mut (*queue).queue, slots))
+    }
+}
+
+#[cold]
+#[inline(never)]
+unsafe extern "C" fn check_and_receive(
+    queue: *mut ringport_rx_queue,
+    packets: *mut *mut ringport_packet,
+    room: usize,
+) -> c_int {
+    // SAFETY: the header's rules.
+    call(|| unsafe {
+        receive(&mut object_mut(queue, "queue")?.queue, array(packets, room, "packets")?)
+    })
+}
+
+/// # Safety
+/// The caller lends the array.
+#[inline(always)]
+unsafe fn receive(queue: &mut RxQueue, slots: NonNull<[*mut ringport_packet]>) -> Outcome {
+    // SAFETY: the caller's promise.
+    let mut burst = unsafe { burst_on(slots, 0) };
+    queue.recv(&mut burst).or_else(|error| unless_any_passed(burst.len(), error))
+}
+
+/// A lasting error comes again, and the packets that did pass must not be lost to it.
+#[cold]
+#[inline(never)]
+fn unless_any_passed(passed: usize, error: Error) -> Outcome {
+    if passed > 0 { Ok(passed) } else { Err(error.into()) }
+}
+
+/// Takes as many packets as fit from the front of the array, and returns how many. The rest stay
+/// the caller's, in their places; the places of those taken may be overwritten. Never blocks.
+///
+/// A frame that cannot be sent is taken, dropped and counted. A packet from another pool ends the
+/// burst, and fails once it is at the front. With no packets this does what ringport_tx_reclaim does.
+#[unsafe(no_mangle)]
+pub unsafe extern "C" fn ringport_tx_send(
+    queue: *mut ringport_tx_queue,
+    packets: *mut *mut ringport_packet,
+    count: usize,
+) -> c_int {
+    // SAFETY: the header's rules, and the terms of `scan_and_send` are checked.
+    unsafe {
+        #[cfg(target_arch = "x86_64")]
+        if surely_present(queue, packets) && (*queue).quick_scan.takes(count) {
+            return scan_and_send(queue, packets, count);
+        }
+        check_and_send(queue, packets, count)
+    }
+}
+
+/// # Safety
+/// Neither pointer is null, and the queue's quick scan takes `count` handles.
+#[cfg(target_arch = "x86_64")]
+#[target_feature(enable = "avx2")]
+unsafe extern "C" fn scan_and_send(
+    queue: *mut ringport_tx_queue,
+    packets: *mut *mut ringport_packet,
+    count: usize,
+) -> c_int {
+    // SAFETY: the caller's promise, and no handle is null.
+    unsafe {
+        if crate::nulls::may_have_null(std::slice::from_raw_parts(packets.cast(), count)) {
+            return check_and_send(queue, packets, count);
+        }
+        let handles = NonNull::slice_from_raw_parts(NonNull::new_unchecked(packets), count);
+        send_scanned(&mut (*queue).queue, handles)
+    }
+}
+
+/// Apart from its caller, since `call` cannot inline a closure that needs more of the CPU.
+#[cfg(target_arch = "x86_64")]
+#[inline(always)]
+unsafe fn send_scanned(queue: &mut TxQueue, handles: NonNull<[*mut ringport_packet]>) -> c_int {
+    // SAFETY: the caller's promise.
+    call(|| unsafe { send(queue, handles) })
+}
+
+#[inline(never)]
+unsafe extern "C" fn check_and_send(
+    queue: *mut ringport_tx_queue,
+    packets: *mut *mut ringport_packet,
+    count: usize,
+) -> c_int {
+    // SAFETY: the header's rules.
+    call(|| unsafe {
+        send(&mut object_mut(queue, "queue")?.queue, arguments::handles(packets, count)?)
+    })
+}
+
+/// # Safety
+/// The caller lends the array, which is full of its packets.
+#[inline(always)]
+unsafe fn send(queue: &mut TxQueue, handles: NonNull<[*mut ringport_packet]>) -> Outcome {
+    // SAFETY: the caller's promise.
+    unsafe {
+        let mut burst = burst_on(handles, handles.len());
+        match queue.send(&mut burst) {
+            Ok(_) if burst.is_empty() => Ok(burst.capacity()),
+            result => sent_part(result, handles.cast(), &burst),
+        }
+    }
+}
+
+/// # Safety
+/// As for `leave_in_place`.
+#[cold]
+#[inline(never)]
+unsafe fn sent_part(
+    result: ringport::Result<usize>,
+    first: NonNull<*mut ringport_packet>,
+    burst: &Burst,
+) -> Outcome {
+    // SAFETY: the caller's promise.
+    let taken = unsafe { leave_in_place(first, burst) };
+    result.map_or_else(|error| unless_any_passed(taken, error), |_| Ok(taken))
+}
+
+/// Frees the buffers of packets that have left, and returns how many. Call it, or send, when idle
+/// too: it brings the last buffers back and notices a stalled queue.
+#[unsafe(no_mangle)]
+pub unsafe extern "C" fn ringport_tx_reclaim(queue: *mut ringport_tx_queue) -> c_int {
+    // SAFETY: the header's rules.
+    call(|| unsafe { Ok(object_mut(queue, "queue")?.queue.reclaim()?) })
+}
