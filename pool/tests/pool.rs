@@ -1,10 +1,13 @@
 //! The pool as its users see it.
 
+use std::any::Any;
+use std::cell::RefCell;
 use std::collections::HashSet;
+use std::sync::atomic::{AtomicPtr, Ordering::SeqCst};
 use std::sync::mpsc;
-use std::{fs, thread};
+use std::{fs, mem, thread};
 
-use ringport_pool::{Burst, HugePages, Packet, Pool, PoolErrorKind};
+use ringport_pool::{Burst, HugePages, Packet, Pool, PoolErrorKind, ThreadCache};
 
 fn pool(buffers: usize) -> Pool {
     Pool::builder(buffers).huge_pages(HugePages::Off).build().unwrap()
@@ -102,6 +105,70 @@ fn memory_stays_until_the_last_handle_and_the_last_packet_have_gone() {
     assert_eq!((&first.data()[..5], mapping(address)), (&b"first"[..], region.clone()));
     thread::spawn(|| drop(first)).join().unwrap();
     assert_ne!(mapping(address), region);
+}
+
+#[test]
+fn packets_grow_and_shrink_on_two_threads_after_the_last_handle() {
+    let builder = Pool::builder(16).cache_size(16).buffer_size(64).huge_pages(HugePages::Off);
+    let pool = builder.build().unwrap();
+    let packets = [(); 2].map(|()| pool.alloc_from(b"kept").unwrap());
+    let address = packets[0].data().as_ptr() as usize;
+    let region = mapping(address);
+    drop(pool);
+    let churn = |mut packet: Packet| {
+        for round in 0..50_000 {
+            packet.extend_from_slice(&[0; 400][..round % 400]).unwrap();
+            packet.truncate(4);
+        }
+        packet
+    };
+    let threads = packets.map(|packet| thread::spawn(move || churn(packet)));
+    let packets = threads.map(|thread| thread.join().unwrap());
+    assert_eq!(mapping(address), region);
+    assert!(packets.iter().all(|packet| packet.data() == b"kept"));
+    drop(packets);
+    assert_ne!(mapping(address), region);
+}
+
+#[test]
+fn forgetting_only_leaks() {
+    // As `mem::forget`, but where a leak checker can find it.
+    static FORGOTTEN: AtomicPtr<ThreadCache> = AtomicPtr::new(std::ptr::null_mut());
+    let pool = pool(64);
+    let mut burst = Burst::with_capacity(4);
+    pool.alloc_burst(&mut burst, 4);
+    mem::forget(burst.drain());
+    drop(burst);
+    assert_free(&pool, 60);
+
+    let clone = pool.clone();
+    let abandon = move || {
+        FORGOTTEN.store(Box::leak(clone.thread_cache().into()), SeqCst);
+        clone.alloc_from(b"kept").unwrap()
+    };
+    let packet = thread::spawn(abandon).join().unwrap();
+    assert_eq!((pool.stats().in_use, pool.stats().cached > 0), (5, true));
+    drop(pool);
+    assert_eq!(packet.data(), b"kept");
+    assert!(!FORGOTTEN.load(SeqCst).is_null());
+}
+
+#[test]
+fn a_cache_and_packets_may_go_in_either_order_as_their_thread_ends() {
+    thread_local! {
+        static KEPT: RefCell<Vec<Box<dyn Any>>> = RefCell::default();
+    }
+    let pool = pool(64);
+    for turn in 0..2 {
+        let clone = pool.clone();
+        let keep = move |kept: &mut Vec<Box<dyn Any>>| {
+            kept.push(Box::new(clone.thread_cache()));
+            kept.push(Box::new(clone.alloc_from(&[0; 5000]).unwrap()));
+            kept.rotate_left(turn);
+        };
+        thread::spawn(|| KEPT.with_borrow_mut(keep)).join().unwrap();
+        assert_free(&pool, 64);
+    }
 }
 
 #[test]
