@@ -7,7 +7,7 @@ export RINGPORT_SIM := $(abspath $(RELEASE))/ringport-sim
 SCRIPTS = $(shell grep -rIlE '^.!/.*\b(ba)?sh$$' .ci ci)
 
 .PHONY: run release model bench soak test test-workspace test-loom test-asan lint
-.PHONY: dist install deb check-package check-arm
+.PHONY: dist install deb check-package check-arm record-api
 .NOTPARALLEL:
 
 # A generator, the forwarder on the model of a ConnectX, and a sink, for a few seconds.
@@ -62,6 +62,11 @@ test: test-workspace test-loom test-asan
 test-workspace: model
 	@ci/setup test
 	cargo test --locked --workspace --no-fail-fast
+
+# Adds what is newly public to the header and the listings. It refuses to remove or change a line.
+record-api:
+	RECORD_API=1 cargo test --locked -p ringport-capi --test embedding header::
+	RECORD_API=1 cargo test --locked -p ringport-capi --test compatibility as_listed
 
 test-loom:
 	RUSTFLAGS="--cfg loom" cargo test --locked --release --target-dir $(TARGET)/loom \

@@ -123,12 +123,7 @@ impl Cache {
 /// Keeps a cache of one pool's buffers for this thread, from [`Pool::thread_cache`].
 ///
 /// While it lives, allocating and freeing on this thread need no lock and, but for the odd batch,
-/// no atomic operation. Dropping it hands the cached buffers back. It cannot leave its thread:
-///
-/// ```compile_fail,E0277
-/// let cache = ringport_pool::Pool::builder(8).build().unwrap().thread_cache();
-/// std::thread::spawn(move || drop(cache));
-/// ```
+/// no atomic operation. Dropping it hands the cached buffers back. It cannot leave its thread.
 #[derive(Debug)]
 #[must_use = "the cache lasts only as long as this guard"]
 pub struct ThreadCache(NonNull<Cache>);

@@ -17,20 +17,7 @@
 //! # Ok::<(), Box<dyn std::error::Error>>(())
 //! ```
 //!
-//! A packet cannot be freed twice, nor read once it is freed:
-//!
-//! ```compile_fail,E0382
-//! let packet = ringport_pool::Pool::builder(8).build().unwrap().alloc().unwrap();
-//! drop(packet);
-//! drop(packet);
-//! ```
-//!
-//! ```compile_fail,E0505
-//! let packet = ringport_pool::Pool::builder(8).build().unwrap().alloc().unwrap();
-//! let data = packet.data();
-//! drop(packet);
-//! println!("{data:?}");
-//! ```
+//! The compiler refuses a packet that is freed twice, or read once it is freed or sent.
 
 mod builder;
 #[allow(unsafe_code)]

@@ -42,6 +42,16 @@ pub fn example(name: &str) -> PathBuf {
     BUILT.join("examples").join(name)
 }
 
+/// The compiler, set to build one file against the `ringport` crate into the scratch folder.
+#[allow(dead_code, reason = "only the tests of compatibility use it")]
+pub fn rustc(source: &str) -> Command {
+    let beside_cargo = Path::new(env!("CARGO")).with_file_name("rustc");
+    let mut rustc = Command::new(if beside_cargo.exists() { beside_cargo } else { "rustc".into() });
+    rustc.args(["--edition=2024", "--out-dir", SCRATCH, source]).arg("-L").arg(BUILT.join("deps"));
+    rustc.arg(format!("--extern=ringport={}", BUILT.join("libringport.rlib").display()));
+    rustc
+}
+
 /// Runs a shell line in the crate's folder, where pkg-config finds the library and `$LIB` is its
 /// folder. `None` skips the test.
 #[track_caller]

@@ -10,11 +10,10 @@ fn the_committed_header_is_current() {
     let builder = cbindgen::Builder::new().with_config(config).with_src(folder.join("src/lib.rs"));
     let mut generated = Vec::new();
     builder.generate().unwrap().write(&mut generated);
-    if env::var_os("UPDATE_HEADER").is_some() {
+    if env::var_os("RECORD_API").is_some() {
         fs::write(HEADER, &generated).unwrap();
     }
-    let remedy = "run `UPDATE_HEADER=1 cargo test -p ringport-capi --test embedding header`";
-    assert!(fs::read(HEADER).unwrap() == generated, "ringport.h is stale: {remedy}");
+    assert!(fs::read(HEADER).unwrap() == generated, "ringport.h is stale: run `make record-api`");
 }
 
 #[test]

@@ -1,0 +1,44 @@
+//! The Rust interface, read from the source, since rustdoc's JSON changes with the toolchain.
+
+mod items;
+mod modules;
+
+use std::fs;
+use std::process::Command;
+
+use self::modules::Crates;
+use crate::built::{SCRATCH, rustc, succeed};
+use crate::listing;
+
+const AUTO_TRAITS: [&str; 5] = ["Send", "Sync", "Unpin", "UnwindSafe", "RefUnwindSafe"];
+
+/// Asks the compiler. An inherent constant whose bound holds is chosen over a trait's.
+fn auto_traits(types: &[String]) -> Vec<String> {
+    let mut source = "use std::panic::*;\nuse ringport::*;\n".to_owned();
+    let mut body = String::new();
+    for name in AUTO_TRAITS {
+        source += &format!(
+            "struct Is{name}<T>(T);\nimpl<T: {name}> Is{name}<T> {{ const HOLDS: bool = true; }}\n"
+        );
+        for kind in types {
+            body += &format!("if Is{name}::<{kind}>::HOLDS {{ println!(\"{kind}: {name}\") }}\n");
+        }
+    }
+    source += "trait Otherwise { const HOLDS: bool = false; }\nimpl<T> Otherwise for T {}\n";
+    let path = format!("{SCRATCH}/auto_traits.rs");
+    fs::create_dir_all(SCRATCH).unwrap();
+    fs::write(&path, format!("{source}fn main() {{\n{body}}}\n")).unwrap();
+    succeed(&mut rustc(&path));
+    let lines = succeed(&mut Command::new(path.trim_end_matches(".rs")));
+    lines.lines().map(Into::into).collect()
+}
+
+#[test]
+fn the_rust_interface_is_as_listed() {
+    let crates = Crates::read(&[("ringport_pool", "pool"), ("ringport", "driver")]);
+    for (name, file) in [("ringport_pool", "pool/api.txt"), ("ringport", "driver/api.txt")] {
+        let items::Listed { mut lines, types } = items::of_crate(&crates, name);
+        lines.extend(auto_traits(&types));
+        listing::check(file, lines);
+    }
+}
