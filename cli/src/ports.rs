@@ -6,7 +6,7 @@ use ringport::{
 
 use crate::failure::{Failure, Result};
 use crate::report::PortReport;
-use crate::{output, spec, units};
+use crate::{output, units};
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, clap::ValueEnum)]
 pub enum PagePolicy {
@@ -166,16 +166,10 @@ pub struct Slot {
 impl Slot {
     pub fn open(number: usize, builder: PortBuilder, pool: &Pool) -> Result<(Self, Queues)> {
         let (port, queues) = builder.open(pool)?;
-        let info = Self::info_of(&port);
+        let info = port.info().clone();
         let (earlier, steering) =
             (PortReport::new(default_name(number), &info), Steering::default());
         Ok((Self { builder, port: Some(port), steering, info, earlier }, queues))
-    }
-
-    fn info_of(port: &Port) -> PortInfo {
-        let mut info = port.info().clone();
-        info.spec = spec::without_secret(&info.spec);
-        info
     }
 
     pub fn rename(&mut self, name: String) {
@@ -186,7 +180,7 @@ impl Slot {
     pub fn reopen(&mut self, pool: &Pool) -> ringport::Result<Queues> {
         let (port, queues) = self.builder.open(pool)?;
         self.steering.restore(&port)?;
-        self.info = Self::info_of(&port);
+        self.info = port.info().clone();
         self.info.mac = port.macs().first().copied();
         self.earlier.reconnects += 1;
         self.port = Some(port);

@@ -51,7 +51,7 @@ pub fn need_file(spec: &str, direction: &str) -> Result<()> {
     }
 }
 
-/// For logs, reports and metrics, which more people can read than the configuration.
+/// For logs and reports, which more people can read than the configuration.
 pub fn without_secret(spec: &str) -> String {
     let is_secret = |key: Option<String>| key.as_deref() == Some("secret");
     let shown = |(key, item)| if is_secret(key) { "secret=***" } else { item };

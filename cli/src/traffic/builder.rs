@@ -107,8 +107,9 @@ fn write(
     put(frame, layout.stamp(), time.to_le_bytes());
 }
 
-/// One copy for each layout makes every offset and the head's length a constant.
-fn fill<const TAGGED: bool, const IPV6: bool, const TCP: bool>(
+/// One copy for each layout makes every offset and the head's length a constant. `WALKS` leaves the
+/// plain loop all the registers.
+fn fill<const WALKS: bool, const TAGGED: bool, const IPV6: bool, const TCP: bool>(
     mut packets: &mut [Packet],
     mut heads: &[Head],
     body: &[u8],
@@ -117,7 +118,7 @@ fn fill<const TAGGED: bool, const IPV6: bool, const TCP: bool>(
     walk: Option<&mut Walk>,
 ) {
     let layout = Layout { tagged: TAGGED, ipv6: IPV6, tcp: TCP };
-    let Some(walk) = walk else {
+    let Some(walk) = walk.filter(|_| WALKS) else {
         for (packet, head) in packets.iter_mut().zip(heads) {
             if let Ok(frame) = packet.append(head.len.into()) {
                 write(frame, layout, head, body, counter, time, None);
@@ -140,16 +141,16 @@ fn fill<const TAGGED: bool, const IPV6: bool, const TCP: bool>(
     }
 }
 
-fn fill_for(layout: Layout) -> Fill {
+fn fill_for<const WALKS: bool>(layout: Layout) -> Fill {
     match (layout.tagged, layout.ipv6, layout.tcp) {
-        (false, false, false) => fill::<false, false, false>,
-        (false, false, true) => fill::<false, false, true>,
-        (false, true, false) => fill::<false, true, false>,
-        (false, true, true) => fill::<false, true, true>,
-        (true, false, false) => fill::<true, false, false>,
-        (true, false, true) => fill::<true, false, true>,
-        (true, true, false) => fill::<true, true, false>,
-        (true, true, true) => fill::<true, true, true>,
+        (false, false, false) => fill::<WALKS, false, false, false>,
+        (false, false, true) => fill::<WALKS, false, false, true>,
+        (false, true, false) => fill::<WALKS, false, true, false>,
+        (false, true, true) => fill::<WALKS, false, true, true>,
+        (true, false, false) => fill::<WALKS, true, false, false>,
+        (true, false, true) => fill::<WALKS, true, false, true>,
+        (true, true, false) => fill::<WALKS, true, true, false>,
+        (true, true, true) => fill::<WALKS, true, true, true>,
     }
 }
 
@@ -182,7 +183,7 @@ impl Builder {
         Self {
             heads: lengths.iter().cycle().take(count as usize).map(head).collect(),
             walk: (!fits).then_some(walk),
-            fill: fill_for(template.layout),
+            fill: if fits { fill_for::<false> } else { fill_for::<true> }(template.layout),
             scratch: (longest > buffer_size).then(|| vec![0; longest]),
             next_head: 0,
             built: 0,

@@ -182,7 +182,7 @@ impl<'a> Forwarder<'a> {
         match (error.kind(), error.device()) {
             (ErrorKind::Removed, _) => Ok(()),
             (_, Some(_)) => Err(Failure::Run(error.to_string())),
-            (_, None) => Err(Failure::Run(format!("{}: {error}", self.settings.ports[port]))),
+            (_, None) => Err(Failure::Run(format!("{}: {error}", self.settings.spec(port)))),
         }
     }
 
@@ -195,7 +195,7 @@ impl<'a> Forwarder<'a> {
         for worker in &self.workers {
             worker.ask(move |worker| worker.forget_breaks(port))?;
         }
-        let spec = &self.settings.ports[port];
+        let spec = &self.settings.spec(port);
         drain::discard(spec, &mut self.spare[port], self.settings.dump_rings);
         self.session.ports[port].close();
         self.outages[port] = Some(Outage::new(Instant::now()));
@@ -208,7 +208,7 @@ impl<'a> Forwarder<'a> {
     fn reconnect(&mut self, port: usize) -> Result<()> {
         let Some(outage) = &mut self.outages[port] else { return Ok(()) };
         let (settings, now) = (self.settings, Instant::now());
-        let spec = &settings.ports[port];
+        let spec = &settings.spec(port);
         if let Some(timeout) = settings.reconnect_timeout.filter(|&t| outage.length(now) >= t) {
             return Err(Failure::Run(format!(
                 "{spec}: the device was removed and was not back within {timeout:?}; \
@@ -252,7 +252,7 @@ impl<'a> Forwarder<'a> {
                 traces.filter(|(_, _, packets)| !packets.is_empty()).collect::<Vec<_>>()
             })?;
             for (port, queue, packets) in traces {
-                drain::print_trace(&self.settings.ports[port], queue, &packets);
+                drain::print_trace(&self.settings.spec(port), queue, &packets);
                 self.tracing -= 1;
             }
         }
@@ -263,8 +263,8 @@ impl<'a> Forwarder<'a> {
     fn stop(&mut self) -> Result<Vec<WorkerReport>> {
         let broken = self.detach(|_| true);
         let reports = self.workers.drain(..).map(|worker| worker.ask(|w| w.report)).collect();
-        for (spec, queues) in self.settings.ports.iter().zip(&mut self.spare) {
-            drain::discard(spec, queues, self.settings.dump_rings);
+        for (port, queues) in self.spare.iter_mut().enumerate() {
+            drain::discard(&self.settings.spec(port), queues, self.settings.dump_rings);
         }
         let gone = match broken? {
             Some(Broken { port, error }) => {
@@ -272,7 +272,7 @@ impl<'a> Forwarder<'a> {
             }
             None => self.outages.iter().position(Option::is_some),
         };
-        match gone.map(|port| &self.settings.ports[port]) {
+        match gone.map(|port| self.settings.spec(port)) {
             Some(spec) => Err(Failure::Run(format!(
                 "{spec}: the run ended with the device removed; see the kernel's log"
             ))),

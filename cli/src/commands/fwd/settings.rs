@@ -11,7 +11,7 @@ use crate::cores::CoreList;
 use crate::failure::{Failure, Result};
 use crate::ports::{self, PoolSettings};
 use crate::session::RunSettings;
-use crate::units;
+use crate::{spec, units};
 
 const DEFAULT_BURST: usize = 256;
 pub const LARGEST_BURST: usize = 4096;
@@ -164,6 +164,11 @@ impl Settings {
     /// What `ctl`, `top` and the metrics call a port.
     pub fn name(&self, port: usize) -> String {
         self.entries.get(port).map_or_else(|| ports::default_name(port), |entry| entry.name.clone())
+    }
+
+    /// A port's spec as it may be shown.
+    pub fn spec(&self, port: usize) -> String {
+        spec::without_secret(&self.ports[port])
     }
 
     /// A port's own rules, then those for every port.

@@ -6,6 +6,7 @@ use ringport_sim::require_program;
 use rustix::process::Signal;
 
 use super::{Appliance, MODEL_PORTS, SOURCE, outcome};
+use crate::lab::RINGPORT;
 use crate::netns::{PATIENCE, wait_for};
 use crate::run::have_verbs;
 
@@ -75,8 +76,11 @@ fn a_memif_secret_is_in_no_metric_report_or_log() {
     let spec = format!("memif:{}/s,role=server,secret=sesame", folder.path().display());
     let appliance = Appliance::start(None, &format!("[[port]]\nspec = '{spec}'"));
     let (metrics, link) = (appliance.http("GET /metrics").1, appliance.ctl("link"));
+    let file = appliance.folder.path().join("ringport.toml");
+    let mut check = Command::new(RINGPORT);
+    let checked = outcome(check.args(["fwd", "--check", "--config"]).arg(file)).1;
     let run = appliance.forwarder.interrupt();
-    for text in [metrics, link, run.summary.to_string(), run.messages] {
+    for text in [metrics, link, checked, run.summary.to_string(), run.messages] {
         assert!(text.contains("secret=***") && !text.contains("sesame"), "{text}");
     }
 }

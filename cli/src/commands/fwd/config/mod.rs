@@ -14,7 +14,6 @@ use self::document::{Document, Item};
 use super::settings::{LARGEST_BURST, LONGEST_WAKE_DELAY, Settings, parse_address};
 use crate::control::SOCKET_NAME;
 use crate::failure::{Failure, Result};
-use crate::spec;
 use crate::spelling::suggest;
 use crate::units::{QUEUES, count_in, parse_duration};
 
@@ -128,9 +127,9 @@ fn read_service(file: Item, settings: &mut Settings) -> Result<()> {
 pub fn describe(settings: &Settings) -> String {
     let set = |(key, value): (&str, Option<String>)| Some(format!("{key} {}", value?));
     let mut lines: Vec<String> = settings.at_start().into_iter().filter_map(set).collect();
-    for (port, spec) in settings.ports.iter().enumerate() {
+    for port in 0..settings.ports.len() {
         let (name, peer) = (settings.name(port), settings.name(settings.peer(port)));
-        lines.push(format!("{name} ({}) forwards to {peer}", spec::without_secret(spec)));
+        lines.push(format!("{name} ({}) forwards to {peer}", settings.spec(port)));
         lines.extend(settings.queues_of(port).map(|queues| format!("  queues {queues}")));
         lines.extend(settings.next_hop(port).map(|mac| format!("  next-hop {mac}")));
         let classes = settings.entries.get(port).into_iter().flat_map(|entry| &entry.class_texts);
