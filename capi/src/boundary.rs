@@ -102,12 +102,23 @@ impl From<PoolError> for Failure {
     }
 }
 
+/// A count or 0, or else the code of the failure, which is kept for `ringport_last_error`.
+#[inline(always)]
+pub(crate) fn code(outcome: Outcome) -> c_int {
+    outcome.map_or_else(Failure::record, |count| count as c_int)
+}
+
+/// Runs a body that gives a `code`, and turns a panic into one.
+#[inline(always)]
+pub(crate) fn guard(body: impl FnOnce() -> c_int) -> c_int {
+    panic::catch_unwind(AssertUnwindSafe(body))
+        .unwrap_or_else(|payload| Failure::of_panic(payload).record())
+}
+
 /// Runs a C function's body, which gives a count or 0, and returns that or an error's code.
 #[inline(always)]
 pub(crate) fn call(body: impl FnOnce() -> Outcome) -> c_int {
-    let coded = || body().map_or_else(Failure::record, |count| count as c_int);
-    panic::catch_unwind(AssertUnwindSafe(coded))
-        .unwrap_or_else(|payload| Failure::of_panic(payload).record())
+    guard(|| code(body()))
 }
 
 /// The cause and remedy of this thread's latest failure, good until its next. Never null.

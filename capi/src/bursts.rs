@@ -4,10 +4,13 @@
 use std::ffi::c_int;
 use std::ptr::NonNull;
 
-use ringport::{Burst, Error, RxQueue, TxQueue};
+use ringport::{Burst, Error};
 
-use crate::arguments::{self, RINGPORT_MAX_COUNT, array, burst_on, leave_in_place, object_mut};
-use crate::boundary::{Outcome, call};
+use crate::arguments::{
+    self, RINGPORT_MAX_COUNT, array, burst_on, leave_in_place, object_mut, present,
+};
+use crate::boundary::{call, code, guard};
+use crate::nulls;
 use crate::packet::ringport_packet;
 use crate::queue::{ringport_rx_queue, ringport_tx_queue};
 
@@ -30,8 +33,7 @@ pub unsafe extern "C" fn ringport_rx_recv(
         if !surely_present(queue, packets) || room > RINGPORT_MAX_COUNT {
             return check_and_receive(queue, packets, room);
         }
-        let slots = NonNull::slice_from_raw_parts(NonNull::new_unchecked(packets), room);
-        call(|| receive(&mut (*queue).queue, slots))
+        receive(queue, packets, room)
     }
 }
 
@@ -42,26 +44,40 @@ unsafe extern "C" fn check_and_receive(
     packets: *mut *mut ringport_packet,
     room: usize,
 ) -> c_int {
-    // SAFETY: the header's rules.
-    call(|| unsafe {
-        receive(&mut object_mut(queue, "queue")?.queue, array(packets, room, "packets")?)
-    })
+    let mut slots = packets;
+    let checked = call(|| {
+        present(queue, "queue")?;
+        slots = array(packets, room, "packets")?.cast().as_ptr();
+        Ok(0)
+    });
+    // SAFETY: the header's rules, and the arguments are checked.
+    if checked < 0 { checked } else { unsafe { receive(queue, slots, room) } }
 }
 
 /// # Safety
-/// The caller lends the array.
+/// The header's rules. Neither pointer is null, and `room` is within the limit.
 #[inline(always)]
-unsafe fn receive(queue: &mut RxQueue, slots: NonNull<[*mut ringport_packet]>) -> Outcome {
+unsafe fn receive(
+    queue: *mut ringport_rx_queue,
+    packets: *mut *mut ringport_packet,
+    room: usize,
+) -> c_int {
     // SAFETY: the caller's promise.
-    let mut burst = unsafe { burst_on(slots, 0) };
-    queue.recv(&mut burst).or_else(|error| unless_any_passed(burst.len(), error))
+    guard(|| unsafe {
+        let slots = NonNull::slice_from_raw_parts(NonNull::new_unchecked(packets), room);
+        let mut burst = burst_on(slots, 0);
+        match (*queue).queue.recv(&mut burst) {
+            Ok(count) => count as c_int,
+            Err(error) => unless_any_passed(burst.len(), error),
+        }
+    })
 }
 
 /// A lasting error comes again, and the packets that did pass must not be lost to it.
 #[cold]
 #[inline(never)]
-fn unless_any_passed(passed: usize, error: Error) -> Outcome {
-    if passed > 0 { Ok(passed) } else { Err(error.into()) }
+fn unless_any_passed(passed: usize, error: Error) -> c_int {
+    code(if passed > 0 { Ok(passed) } else { Err(error.into()) })
 }
 
 /// Takes as many packets as fit from the front of the array, and returns how many. The rest stay
@@ -75,11 +91,16 @@ pub unsafe extern "C" fn ringport_tx_send(
     packets: *mut *mut ringport_packet,
     count: usize,
 ) -> c_int {
-    // SAFETY: the header's rules, and the terms of `scan_and_send` are checked.
+    // SAFETY: the header's rules, and each callee's terms are checked.
     unsafe {
-        #[cfg(target_arch = "x86_64")]
-        if surely_present(queue, packets) && (*queue).quick_scan.takes(count) {
-            return scan_and_send(queue, packets, count);
+        if surely_present(queue, packets) {
+            #[cfg(target_arch = "x86_64")]
+            if (*queue).quick_scan.takes(count) {
+                return scan_and_send(queue, packets, count);
+            }
+            if count < nulls::BLOCK && (0..count).all(|at| !packets.add(at).read().is_null()) {
+                return send(queue, packets, count);
+            }
         }
         check_and_send(queue, packets, count)
     }
@@ -94,22 +115,13 @@ unsafe extern "C" fn scan_and_send(
     packets: *mut *mut ringport_packet,
     count: usize,
 ) -> c_int {
-    // SAFETY: the caller's promise, and no handle is null.
+    // SAFETY: the caller's promise; the scan does the rest.
     unsafe {
-        if crate::nulls::may_have_null(std::slice::from_raw_parts(packets.cast(), count)) {
+        if nulls::may_have_null(std::slice::from_raw_parts(packets.cast(), count)) {
             return check_and_send(queue, packets, count);
         }
-        let handles = NonNull::slice_from_raw_parts(NonNull::new_unchecked(packets), count);
-        send_scanned(&mut (*queue).queue, handles)
+        send(queue, packets, count)
     }
-}
-
-/// Apart from its caller, since `call` cannot inline a closure that needs more of the CPU.
-#[cfg(target_arch = "x86_64")]
-#[inline(always)]
-unsafe fn send_scanned(queue: &mut TxQueue, handles: NonNull<[*mut ringport_packet]>) -> c_int {
-    // SAFETY: the caller's promise.
-    call(|| unsafe { send(queue, handles) })
 }
 
 #[inline(never)]
@@ -118,24 +130,36 @@ unsafe extern "C" fn check_and_send(
     packets: *mut *mut ringport_packet,
     count: usize,
 ) -> c_int {
-    // SAFETY: the header's rules.
-    call(|| unsafe {
-        send(&mut object_mut(queue, "queue")?.queue, arguments::handles(packets, count)?)
-    })
+    let mut handles = packets;
+    let checked = call(|| {
+        present(queue, "queue")?;
+        // SAFETY: the header's rules.
+        handles = unsafe { arguments::handles(packets, count) }?.cast().as_ptr();
+        Ok(0)
+    });
+    // SAFETY: the header's rules, and the arguments are checked.
+    if checked < 0 { checked } else { unsafe { send(queue, handles, count) } }
 }
 
+/// Out of line, since code for AVX2 could not inline the guard and would pay for calling it.
+///
 /// # Safety
-/// The caller lends the array, which is full of its packets.
-#[inline(always)]
-unsafe fn send(queue: &mut TxQueue, handles: NonNull<[*mut ringport_packet]>) -> Outcome {
+/// The header's rules. No pointer or handle is null, and `count` is within the limit.
+#[inline(never)]
+unsafe extern "C" fn send(
+    queue: *mut ringport_tx_queue,
+    packets: *mut *mut ringport_packet,
+    count: usize,
+) -> c_int {
     // SAFETY: the caller's promise.
-    unsafe {
-        let mut burst = burst_on(handles, handles.len());
-        match queue.send(&mut burst) {
-            Ok(_) if burst.is_empty() => Ok(burst.capacity()),
-            result => sent_part(result, handles.cast(), &burst),
+    guard(|| unsafe {
+        let first = NonNull::new_unchecked(packets);
+        let mut burst = burst_on(NonNull::slice_from_raw_parts(first, count), count);
+        match (*queue).queue.send(&mut burst) {
+            Ok(_) if burst.is_empty() => burst.capacity() as c_int,
+            result => sent_part(result, first, &burst),
         }
-    }
+    })
 }
 
 /// # Safety
@@ -146,10 +170,10 @@ unsafe fn sent_part(
     result: ringport::Result<usize>,
     first: NonNull<*mut ringport_packet>,
     burst: &Burst,
-) -> Outcome {
+) -> c_int {
     // SAFETY: the caller's promise.
     let taken = unsafe { leave_in_place(first, burst) };
-    result.map_or_else(|error| unless_any_passed(taken, error), |_| Ok(taken))
+    result.map_or_else(|error| unless_any_passed(taken, error), |_| taken as c_int)
 }
 
 /// Frees the buffers of packets that have left, and returns how many. Call it, or send, when idle

@@ -1,7 +1,7 @@
 //! libringport, the C interface. `include/ringport.h` is generated from these modules, and its
 //! opening comment gives the rules that every call's caller keeps.
 //!
-//! Items have their C names. Each function body runs in `boundary::call`, so no panic leaves it.
+//! Items have their C names. Whatever could panic runs in `boundary::call` or `guard`.
 #![allow(unsafe_code, non_camel_case_types, clippy::missing_safety_doc)]
 
 mod arguments;

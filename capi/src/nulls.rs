@@ -3,7 +3,7 @@
 
 use crate::arguments::RINGPORT_MAX_COUNT;
 
-const BLOCK: usize = 16;
+pub(crate) const BLOCK: usize = 16;
 
 /// How many lengths, from one block up, `may_have_null` can take on this CPU. One comparison with
 /// it stands for the CPU's feature and both bounds.

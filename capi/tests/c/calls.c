@@ -36,6 +36,7 @@ static void null_is_refused(void) {
         for (int i = 0; i < 40; i++)
             packets[i] = i == hole ? NULL : real;
         REFUSED(ringport_tx_send(tx, packets, 40));
+        REFUSED(ringport_tx_send(tx, packets, hole + 1));
         REFUSED(ringport_packets_free(packets, 40));
         REFUSED(ringport_packets_get_data(packets, 40, spans));
     }
