@@ -10,14 +10,14 @@ use crate::slots::Slots;
 /// A batch of packets, in order. It derefs to a slice and never allocates after it is made.
 pub struct Burst {
     /// The first `len` are owned packets; the rest mean nothing.
-    pub(crate) slots: Slots,
+    pub(crate) slots: Slots<Buffer>,
     pub(crate) len: usize,
 }
 
 impl Burst {
     /// An empty burst with room for `capacity` packets.
     pub fn with_capacity(capacity: usize) -> Self {
-        Self { slots: Slots::new(capacity), len: 0 }
+        Self { slots: Slots::new(Buffer::DANGLING, capacity), len: 0 }
     }
 
     /// The most packets that it holds.

@@ -10,6 +10,7 @@ use crossbeam_utils::CachePadded;
 use crate::Pool;
 use crate::pool::Shared;
 use crate::record::Buffer;
+use crate::slots::Slots;
 
 thread_local! {
     /// This thread's caches, one for each pool, newest first.
@@ -23,7 +24,7 @@ pub(crate) type Level = Arc<CachePadded<AtomicUsize>>;
 pub(crate) struct Cache {
     shared: *const Shared,
     level: Level,
-    stack: UnsafeCell<Box<[Buffer]>>,
+    stack: UnsafeCell<Slots<Buffer>>,
     next: Cell<Option<NonNull<Cache>>>,
     guards: Cell<usize>,
     pool: Pool,
@@ -135,7 +136,7 @@ impl ThreadCache {
             let cache = NonNull::from(Box::leak(Box::new(Cache {
                 shared,
                 level: shared.register_cache(),
-                stack: vec![Buffer::DANGLING; shared.info.cache_size].into_boxed_slice().into(),
+                stack: Slots::new(Buffer::DANGLING, shared.info.cache_size).into(),
                 next: Cell::new(FIRST.get()),
                 guards: Cell::new(0),
                 pool: pool.clone(),

@@ -8,7 +8,7 @@ use std::ptr::{self, NonNull};
 use crate::cache::Cache;
 use crate::pool::Shared;
 pub use crate::record::{Buffer, Frame, Record, request, status};
-use crate::slots::Slots;
+pub use crate::slots::Slots;
 use crate::{Burst, Packet, Pool};
 
 /// How a pool's memory is laid out: buffer `i` starts at `base + i * stride`, and its record is

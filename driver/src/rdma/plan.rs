@@ -75,9 +75,9 @@ impl Plan {
         let config = Config { required: config.required | demanded, ..config.clone() };
         let features = config.negotiate(available)?;
 
-        let vector = mode == Mode::Direct && settings.vector != Some(false) && mlx5::has_vector();
+        let vector = settings.vector != Some(false) && mlx5::has_vector();
         if settings.vector == Some(true) && !vector {
-            let reason = "vector=on needs the direct mode and a CPU with AVX2 or NEON";
+            let reason = "vector=on needs a CPU with AVX2 or NEON";
             return Err(Error::unsupported(reason, "use vector=auto"));
         }
         let gains = matches!(device.family, Family::ConnectX(6..))

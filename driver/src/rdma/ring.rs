@@ -1,6 +1,6 @@
 //! The buffers that a card holds, in the order in which it will be done with them.
 
-use ringport_pool::raw::{self, Buffer};
+use ringport_pool::raw::{self, Buffer, Slots};
 
 use crate::Pool;
 
@@ -11,7 +11,7 @@ pub(crate) const ORIGIN: u32 = 0u32.wrapping_sub(1 << 16);
 /// Free-running counters over a power-of-two array. The slots from `tail` up to `head` hold
 /// buffers that belong to the card. Dropping the ring leaks them, which is always safe.
 pub(crate) struct Ring {
-    slots: Box<[Buffer]>,
+    slots: Slots<Buffer>,
     mask: u32,
     pub head: u32,
     pub tail: u32,
@@ -21,7 +21,7 @@ pub(crate) struct Ring {
 impl Ring {
     pub fn new(size: u32, pool: &Pool) -> Self {
         assert!(size.is_power_of_two());
-        let slots = vec![Buffer::DANGLING; size as usize].into();
+        let slots = Slots::new(Buffer::DANGLING, size as usize);
         Self { slots, mask: size - 1, head: ORIGIN, tail: ORIGIN, pool: pool.clone() }
     }
 
@@ -72,17 +72,6 @@ impl Ring {
         // SAFETY: the index is masked.
         unsafe { *self.slots.get_unchecked_mut(index) = buffer };
         self.head = self.head.wrapping_add(1);
-    }
-
-    /// Appends buffers; the caller has checked the room.
-    #[inline(always)]
-    pub fn extend(&mut self, mut buffers: &[Buffer]) {
-        while !buffers.is_empty() {
-            let slots = self.run(self.head, buffers.len());
-            let (here, rest) = buffers.split_at(slots.len());
-            slots.copy_from_slice(here);
-            (self.head, buffers) = (self.head.wrapping_add(here.len() as u32), rest);
-        }
     }
 
     /// Frees the buffers up to `counter`, copying their handles with `copy`.

@@ -6,7 +6,7 @@
 
 use std::sync::Arc;
 
-use ringport_pool::raw::{self, Buffer, request};
+use ringport_pool::raw::{self, Buffer, Slots, request};
 
 use super::headers::{self, ETHERNET_HEADER, LONGEST_HEADERS};
 use super::ring::Ring;
@@ -43,7 +43,7 @@ pub(crate) struct TxRing {
     /// Posted since the last checkpoint.
     pub open_packets: u64,
     pub open_bytes: u64,
-    checkpoints: Box<[Checkpoint]>,
+    checkpoints: Slots<Checkpoint>,
     requested: usize,
     settled: usize,
     pub counters: Arc<Counters>,
@@ -61,7 +61,7 @@ impl TxRing {
             open_packets: 0,
             open_bytes: 0,
             // Each covers at least one buffer.
-            checkpoints: vec![Checkpoint::default(); size as usize].into(),
+            checkpoints: Slots::new(Checkpoint::default(), size as usize),
             requested: 0,
             settled: 0,
             counters: Counters::new(),

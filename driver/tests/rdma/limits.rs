@@ -75,7 +75,6 @@ fn explicit_settings_fail_where_automatic_ones_fall_back() {
             ("mode=verbs,compression=on", "compression"),
             ("compression=on,require=rx-timestamp", "compression"),
             ("mode=ibv,require=rx-checksum", "rx-checksum"),
-            ("mode=verbs,vector=on", "vector"),
         ] {
             refused(model, &format!("rdma:mlx5_0,{keys}"), ErrorKind::Unsupported, &[word]);
         }

@@ -9,6 +9,8 @@ use ringport::{Burst, Error, RxQueue, TxQueue};
 use super::edit::Edit;
 use super::tap::Tap;
 
+/// On cache lines of its own: the lanes of two workers may be neighbours on the heap.
+#[repr(align(128))]
 pub struct Lane {
     pub rx: RxQueue,
     pub burst: Burst,

@@ -5,7 +5,7 @@ use std::arch::x86_64::*;
 use ringport_pool::raw::{Buffer, Frame};
 
 use super::cqe::Cqe;
-use super::kernel::{Admission, Kernel, Posting, Scalar};
+use super::kernel::{Admission, Kernel, Posting, Scalar, Segment};
 use super::wqe::Data;
 
 /// In a shuffle, gives a zero byte.
@@ -19,8 +19,6 @@ const EVEN_ADDRESS: [i8; 16] = [Z, Z, Z, Z, Z, Z, Z, Z, 7, 6, 5, 4, 3, 2, 1, 0];
 const ODD_ADDRESS: [i8; 16] = [Z, Z, Z, Z, Z, Z, Z, Z, 15, 14, 13, 12, 11, 10, 9, 8];
 /// A record's offset under its address, and its length in the last word, clear of its own.
 const OFFSET_AND_LEN: [i8; 16] = [10, 11, Z, Z, Z, Z, Z, Z, Z, Z, Z, Z, 8, 9, Z, Z];
-/// A record, its offset added in, to a data segment without the lkey.
-const SEGMENT: [i8; 16] = [Z, Z, 9, 8, Z, Z, Z, Z, 7, 6, 5, 4, 3, 2, 1, 0];
 
 pub(super) struct Avx2;
 
@@ -65,7 +63,7 @@ struct Gathered {
 impl Gathered {
     /// The data segments of two packets.
     #[inline(always)]
-    unsafe fn pair(&mut self, low: Buffer, high: Buffer) -> __m256i {
+    unsafe fn pair<S: Segment>(&mut self, low: Buffer, high: Buffer) -> __m256i {
         // SAFETY: the caller owns both buffers, and has AVX2.
         unsafe {
             let records = _mm256_loadu2_m128i(high.as_ptr().cast(), low.as_ptr().cast());
@@ -73,19 +71,25 @@ impl Gathered {
             self.most = _mm256_max_epu16(self.most, records);
             let parts = _mm256_shuffle_epi8(records, twice(&OFFSET_AND_LEN));
             self.sums = _mm256_add_epi32(self.sums, parts);
-            let segments = _mm256_shuffle_epi8(_mm256_add_epi64(records, parts), twice(&SEGMENT));
+            let segments =
+                _mm256_shuffle_epi8(_mm256_add_epi64(records, parts), twice(&S::FROM_RECORD));
             _mm256_or_si256(segments, self.lkey)
         }
     }
 
     #[inline(always)]
-    unsafe fn four(&mut self, packets: *const Buffer, slots: *mut Buffer, segments: *mut Data) {
+    unsafe fn four<S: Segment>(
+        &mut self,
+        packets: *const Buffer,
+        slots: *mut Buffer,
+        segments: *mut S,
+    ) {
         // SAFETY: the caller has four of each, and AVX2.
         unsafe {
-            _mm256_storeu_si256(segments.cast(), self.pair(*packets, *packets.add(1)));
+            _mm256_storeu_si256(segments.cast(), self.pair::<S>(*packets, *packets.add(1)));
             _mm256_storeu_si256(
                 segments.add(2).cast(),
-                self.pair(*packets.add(2), *packets.add(3)),
+                self.pair::<S>(*packets.add(2), *packets.add(3)),
             );
             copy_four(packets, slots);
         }
@@ -190,17 +194,17 @@ impl Kernel for Avx2 {
     }
 
     #[inline(always)]
-    unsafe fn gather(
+    unsafe fn gather<S: Segment>(
         packets: *const Buffer,
         slots: *mut Buffer,
-        segments: *mut Data,
+        segments: *mut S,
         count: usize,
         admission: &Admission,
     ) -> Option<u64> {
         // SAFETY: the caller's promise; each step stays within `count`.
         unsafe {
             let (least, most) = (twice(&admission.least), twice(&admission.most));
-            let lkey = _mm256_broadcastsi128_si256(_mm_set_epi32(0, 0, admission.lkey as i32, 0));
+            let lkey = twice(&S::pointing_at(std::ptr::null(), 0, admission.lkey));
             // Starting from the bounds, these move only if a packet is outside them.
             let mut seen = Gathered { least, most, sums: _mm256_setzero_si256(), lkey };
             let whole = count & !7;

@@ -35,10 +35,9 @@ impl Posting {
 /// record, as eight 16-bit lanes: the buffer's address, `len`, `offset`, `requests`, `pool_id`.
 #[derive(Clone, Copy)]
 #[repr(C)]
-pub(super) struct Admission {
+pub(crate) struct Admission {
     pub least: [u16; 8],
     pub most: [u16; 8],
-    /// Big-endian.
     pub lkey: u32,
 }
 
@@ -48,7 +47,7 @@ impl Admission {
         Self {
             least: [0, 0, 0, 0, shortest, 0, requests, pool_id],
             most: [!0, !0, !0, !0, longest, !0, requests, pool_id],
-            lkey: lkey.to_be(),
+            lkey,
         }
     }
 
@@ -57,6 +56,26 @@ impl Admission {
         let joined = |requests: u16, pool_id: u16| u32::from(pool_id) << 16 | u32::from(requests);
         joined(frame.requests, frame.pool_id) == joined(self.least[6], self.least[7])
             && (self.least[4]..=self.most[4]).contains(&frame.len)
+    }
+}
+
+/// In a table of byte places, gives a zero byte.
+const Z: u8 = 0xff;
+
+/// A 16-byte pointer to a frame that is to be sent, in the form that a data path wants.
+pub(crate) trait Segment: Copy {
+    /// For each byte but the lkey's, its place in a record: the address is at 0, the length at 8.
+    const FROM_RECORD: [u8; 16];
+
+    fn pointing_at(start: *const u8, len: u16, lkey: u32) -> Self;
+}
+
+impl Segment for Data {
+    const FROM_RECORD: [u8; 16] = [Z, Z, 9, 8, Z, Z, Z, Z, 7, 6, 5, 4, 3, 2, 1, 0];
+
+    #[inline(always)]
+    fn pointing_at(start: *const u8, len: u16, lkey: u32) -> Self {
+        Self::new(start, len.into(), lkey.to_be())
     }
 }
 
@@ -189,17 +208,17 @@ pub(super) trait Kernel: Send + 'static {
         bytes
     }
 
-    /// Copies up to 64 packets' handles to `slots` and writes a send segment for each. Returns
+    /// Copies up to a ring's worth of handles to `slots` and writes a send segment for each. Returns
     /// their bytes, or `None` if one is not admitted; what was written then means nothing.
     #[inline(always)]
-    unsafe fn gather(
+    unsafe fn gather<S: Segment>(
         packets: *const Buffer,
         slots: *mut Buffer,
-        segments: *mut Data,
+        segments: *mut S,
         count: usize,
         admission: &Admission,
     ) -> Option<u64> {
-        let mut bytes = 0;
+        let (lkey, mut bytes) = (admission.lkey, 0);
         for place in 0..count {
             // SAFETY: the caller's promise.
             unsafe {
@@ -209,8 +228,7 @@ pub(super) trait Kernel: Send + 'static {
                     return None;
                 }
                 *slots.add(place) = buffer;
-                *segments.add(place) =
-                    Data::new(record.data(), record.frame.len.into(), admission.lkey);
+                *segments.add(place) = S::pointing_at(record.data(), record.frame.len, lkey);
                 bytes += u64::from(record.frame.len);
             }
         }

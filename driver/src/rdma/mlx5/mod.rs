@@ -21,10 +21,13 @@ mod wqe;
 
 #[cfg(target_arch = "x86_64")]
 use avx2::Avx2 as Vector;
+pub(crate) use kernel::{Admission, Segment};
 use kernel::{Kernel, Scalar};
 #[cfg(target_arch = "aarch64")]
 use neon::Neon as Vector;
 use scattered::Scattered;
+
+use ringport_pool::raw::Buffer;
 
 use super::QueueSetup;
 use super::device::Context;
@@ -54,6 +57,23 @@ pub(crate) fn open_tx(setup: &QueueSetup<'_>, index: usize) -> Result<Box<dyn Tx
     } else {
         tx::open::<Scalar>(setup, index)
     }
+}
+
+/// `Kernel::gather`, which reads only records and so serves the verbs path too.
+pub(crate) type Gather<S> =
+    unsafe fn(*const Buffer, *mut Buffer, *mut S, usize, &Admission) -> Option<u64>;
+
+pub(crate) fn gather<S: Segment>(vector: bool) -> Gather<S> {
+    fn with<K: Kernel, S: Segment>() -> Gather<S> {
+        |packets, slots, segments, count, admission| {
+            K::enter(
+                #[inline(always)]
+                // SAFETY: the closure is handed out only as an unsafe function, on the same terms.
+                || unsafe { K::gather(packets, slots, segments, count, admission) },
+            )
+        }
+    }
+    if vector && has_vector() { with::<Vector, S>() } else { with::<Scalar, S>() }
 }
 
 /// Has libmlx5 say where an object's ring and doorbells are.

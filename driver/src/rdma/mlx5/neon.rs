@@ -5,8 +5,7 @@ use std::arch::aarch64::*;
 use ringport_pool::raw::{Buffer, Frame};
 
 use super::cqe::{MINIS_IN_A_SLOT, Mini};
-use super::kernel::{Admission, Kernel, Scalar};
-use super::wqe::Data;
+use super::kernel::{Admission, Kernel, Scalar, Segment};
 
 /// In a table look-up, gives a zero byte, or with `tbx` keeps the one that was there.
 const Z: u8 = 0xff;
@@ -18,8 +17,6 @@ const ODD_MINI: [u8; 16] = [15, 14, Z, Z, Z, Z, Z, Z, 11, 10, 9, 8, Z, Z, Z, Z];
 const LENGTHS: [u8; 16] = [7, 6, Z, Z, Z, Z, Z, Z, 15, 14, Z, Z, Z, Z, Z, Z];
 /// A record's offset under its address, and its length in the last word, clear of its own.
 const OFFSET_AND_LEN: [u8; 16] = [10, 11, Z, Z, Z, Z, Z, Z, Z, Z, Z, Z, 8, 9, Z, Z];
-/// A record, its offset added in, to a data segment's length and address.
-const SEGMENT: [u8; 16] = [Z, Z, 9, 8, Z, Z, Z, Z, 7, 6, 5, 4, 3, 2, 1, 0];
 
 pub(super) struct Neon;
 
@@ -73,17 +70,17 @@ impl Kernel for Neon {
     }
 
     #[inline(always)]
-    unsafe fn gather(
+    unsafe fn gather<S: Segment>(
         packets: *const Buffer,
         slots: *mut Buffer,
-        segments: *mut Data,
+        segments: *mut S,
         count: usize,
         admission: &Admission,
     ) -> Option<u64> {
         // SAFETY: the caller's promise.
         unsafe {
             let bounds = [&admission.least, &admission.most].map(|lanes| vld1q_u16(lanes.as_ptr()));
-            let lkey = load(&Data { lkey: admission.lkey, ..Data::default() });
+            let lkey = load(&S::pointing_at(std::ptr::null(), 0, admission.lkey));
             // Starting from the bounds, these move only if a packet is outside them.
             let ([mut least, mut most], mut sums) = (bounds, vdupq_n_u32(0));
             for place in 0..count {
@@ -96,7 +93,7 @@ impl Kernel for Neon {
                 let moved = vaddq_u64(vreinterpretq_u64_u8(record), vreinterpretq_u64_u8(parts));
                 vst1q_u8(
                     segments.add(place).cast(),
-                    vqtbx1q_u8(lkey, vreinterpretq_u8_u64(moved), load(&SEGMENT)),
+                    vqtbx1q_u8(lkey, vreinterpretq_u8_u64(moved), load(&S::FROM_RECORD)),
                 );
                 *slots.add(place) = buffer;
             }

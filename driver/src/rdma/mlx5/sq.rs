@@ -5,6 +5,8 @@
 
 use std::fmt::Write;
 
+use ringport_pool::raw::Slots;
+
 use super::wqe::{BLOCK, CQ_UPDATE, Ctrl, UNIT, UNITS_IN_A_BLOCK};
 use super::{barrier, expose, unexpected};
 use crate::Result;
@@ -15,7 +17,7 @@ use crate::rdma::sys;
 pub(super) struct SendRing {
     blocks: *mut u8,
     /// For each block that begins a descriptor, the buffer ring's slot of its first packet.
-    slots: Box<[u32]>,
+    slots: Slots<u32>,
     mask: u32,
     pub head: u32,
     pub tail: u32,
@@ -45,7 +47,7 @@ impl SendRing {
         }
         Ok(Self {
             blocks: found.sq.buf.cast(),
-            slots: vec![0; count as usize].into(),
+            slots: Slots::new(0, count as usize),
             mask: count - 1,
             head: ORIGIN,
             tail: ORIGIN,

@@ -172,7 +172,7 @@ impl<K: Kernel> DirectTx<K> {
                     block.cast::<Data>().add(pointer_unit).write(Data::new(
                         data.add(HEADER),
                         len - HEADER,
-                        admission.lkey,
+                        admission.lkey.to_be(),
                     ));
                     slots[count] = buffer;
                     (count, bytes) = (count + 1, bytes + len as u64);
@@ -236,9 +236,9 @@ impl<K: Kernel> TxEngine for DirectTx<K> {
     fn collect(&mut self, ring: &mut TxRing) -> Option<Failure> {
         // An error completes a descriptor unasked, but the request that follows finds it.
         while ring.awaits_completion() {
-            let (cqe, op_own) = self.cq.next()?;
-            if op_own >> 4 != SEND_DONE {
-                let fault = cqe.fault();
+            // Of a success nothing more is read, so it needs no barrier but the one in `publish`.
+            if self.cq.peek()? >> 4 != SEND_DONE {
+                let fault = self.cq.next()?.0.fault();
                 return Some(Failure { fault, slot: self.sq.slot_of(fault.descriptor) });
             }
             self.cq.index = self.cq.index.wrapping_add(1);

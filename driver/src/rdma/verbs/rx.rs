@@ -4,7 +4,7 @@ use std::ffi::c_int;
 use std::sync::Arc;
 use std::{io, ptr};
 
-use ringport_pool::raw::{Buffer, Frame, status};
+use ringport_pool::raw::{Buffer, Frame, Slots, status};
 
 use super::{fault, refused, required};
 use crate::rdma::QueueSetup;
@@ -13,6 +13,11 @@ use crate::rdma::rx::{Polled, Receiver, RxEngine, Unsteered};
 use crate::rdma::rx_ring::RxRing;
 use crate::rdma::sys::{self, ibv_cq_ex, ibv_recv_wr, ibv_sge};
 use crate::{Fault, Features, Result};
+
+#[cfg(target_arch = "x86_64")]
+type Vector = std::arch::x86_64::__m128i;
+#[cfg(target_arch = "aarch64")]
+type Vector = std::arch::aarch64::uint8x16_t;
 
 type Read<T> = unsafe extern "C" fn(*mut ibv_cq_ex) -> T;
 
@@ -26,6 +31,14 @@ struct Completion {
     timestamp: u64,
 }
 
+/// What a run of plain completions came to.
+struct Lengths {
+    count: usize,
+    bytes: u32,
+    /// The poll stands on an error completion.
+    failed: bool,
+}
+
 struct VerbsRx {
     cq: *mut ibv_cq_ex,
     start_poll: unsafe extern "C" fn(*mut ibv_cq_ex, *mut sys::ibv_poll_cq_attr) -> c_int,
@@ -37,9 +50,9 @@ struct VerbsRx {
     read_timestamp: Option<Read<u64>>,
     post: unsafe extern "C" fn(*mut sys::ibv_wq, *mut ibv_recv_wr, *mut *mut ibv_recv_wr) -> c_int,
     /// One for each descriptor, each linked to the next and to its own segments.
-    requests: Vec<ibv_recv_wr>,
+    requests: Slots<ibv_recv_wr>,
     /// One for each slot of the ring.
-    segments: Vec<ibv_sge>,
+    segments: Slots<ibv_sge>,
     /// Every frame is one buffer, and needs nothing but its length.
     plain: bool,
     /// Verbs cannot look without taking, so a completion that was only looked at waits here.
@@ -68,14 +81,14 @@ pub(crate) fn open(setup: &QueueSetup<'_>, index: usize) -> Result<Box<dyn Unste
     let wq = WorkQueue::new(cq, geometry.descriptors(), geometry.group, None, false)?;
 
     let segment = ibv_sge { addr: 0, length: geometry.segment, lkey: setup.domain.lkey };
-    let mut segments = vec![segment; geometry.buffers as usize];
-    let mut requests = vec![ibv_recv_wr::default(); geometry.descriptors() as usize];
-    let first = requests.as_mut_ptr();
-    for place in 0..requests.len() {
+    let segments = Slots::new(segment, geometry.buffers as usize);
+    let requests = Slots::new(ibv_recv_wr::default(), geometry.descriptors() as usize);
+    let first = requests.first_ptr();
+    for place in 0..geometry.descriptors() as usize {
         let request = ibv_recv_wr {
             wr_id: 0,
             next: first.wrapping_add(place + 1),
-            sg_list: segments.as_mut_ptr().wrapping_add(place * geometry.group as usize),
+            sg_list: segments.first_ptr().wrapping_add(place * geometry.group as usize),
             num_sge: geometry.group as c_int,
         };
         // SAFETY: the place is within the array.
@@ -102,38 +115,96 @@ pub(crate) fn open(setup: &QueueSetup<'_>, index: usize) -> Result<Box<dyn Unste
     Receiver::start(wq, RxRing::new(geometry, &setup.domain.pool), engine, setup.health)
 }
 
+/// Points a segment at each buffer, and blanks its record, which then lacks only a length.
+///
+/// # Safety
+/// The caller owns the buffers, and has as many segments.
+#[inline(never)]
+unsafe fn prepare(buffers: &[Buffer], mut segment: *mut ibv_sge, blank: Frame) {
+    // As a vector it stays in a register; as a struct it would be loaded again for each buffer.
+    // SAFETY: a frame is 16 bytes with no padding.
+    let whole = unsafe { std::mem::transmute::<Frame, Vector>(blank) };
+    // SAFETY: the caller's promise.
+    let mut prepare = |buffer: &Buffer| unsafe {
+        let record = buffer.record_mut();
+        (&raw mut record.frame).cast::<Vector>().write_unaligned(whole);
+        (*segment).addr = record.start.as_ptr() as u64 + u64::from(blank.offset);
+        segment = segment.add(1);
+    };
+    let (eights, rest) = buffers.as_chunks::<8>();
+    eights.iter().for_each(|eight| eight.iter().for_each(&mut prepare));
+    rest.iter().for_each(prepare);
+}
+
 impl VerbsRx {
-    /// Takes frames of one buffer that need nothing but their length, until there are none or
-    /// `out` is full. Any other completion is left in `early`.
+    /// Takes frames of one buffer that need nothing but their length, until there are none, `out`
+    /// is full or the ring wraps. Any other completion is left in `early`. Returns whether there
+    /// may be more.
     #[inline(always)]
-    fn poll_plain(&mut self, ring: &mut RxRing, out: &mut [Buffer], polled: &mut Polled) {
-        let (cq, next_poll, read_len, blank) = (self.cq, self.next_poll, self.read_len, ring.blank);
-        let (tail, most) = (ring.ring.tail, out.len().min(ring.ring.len() as usize));
-        let (mut count, mut bytes) = (0, 0);
-        // SAFETY: the CQ is alive and ours, and fields are read only inside a successful poll.
-        // Each success passes us the next posted buffer, and the loop ends with those or `out`.
-        unsafe {
-            if most == 0 || (self.start_poll)(cq, &mut Default::default()) != 0 {
-                return;
+    fn poll_plain(&mut self, ring: &mut RxRing, out: &mut [Buffer], polled: &mut Polled) -> bool {
+        let (tail, out) = (ring.ring.tail, out.get_mut(polled.packets..).unwrap_or_default());
+        let slots = &*ring.ring.run(tail, out.len().min(ring.ring.len() as usize));
+        // SAFETY: the CQ is alive and ours, fields are read only inside a successful poll, and
+        // the slots are the ring's tail.
+        let Lengths { count, bytes, .. } = unsafe {
+            if slots.is_empty() || (self.start_poll)(self.cq, &mut Default::default()) != 0 {
+                return false;
             }
-            loop {
-                if (*cq).status != sys::IBV_WC_SUCCESS {
-                    self.early = Some(self.current());
-                    break;
-                }
-                let (len, buffer) =
-                    (read_len(cq) as u16, ring.ring.get(tail.wrapping_add(count as u32)));
-                buffer.record_mut().frame = Frame { len, ..blank };
-                *out.get_unchecked_mut(count) = buffer;
-                (count, bytes) = (count + 1, bytes + u64::from(len));
-                if count == most || next_poll(cq) != 0 {
-                    break;
-                }
+            let lengths = self.read_lengths(slots);
+            if lengths.failed {
+                self.early = Some(self.current());
             }
-            (self.end_poll)(cq);
-        }
+            (self.end_poll)(self.cq);
+            out.as_mut_ptr().copy_from_nonoverlapping(slots.as_ptr(), lengths.count);
+            lengths
+        };
+        let more = count == slots.len() && count < out.len();
         ring.ring.tail = tail.wrapping_add(count as u32);
-        *polled = Polled { packets: count, bytes };
+        polled.packets += count;
+        polled.bytes += u64::from(bytes);
+        more
+    }
+
+    /// Gives buffers their frames' lengths, up to the first completion that is missing or failed.
+    /// It is a function of its own so that all it needs stays in registers across the calls.
+    ///
+    /// # Safety
+    /// A poll is open and has found the completion of the first of `slots`, which are posted.
+    #[inline(never)]
+    unsafe fn read_lengths(&self, slots: &[Buffer]) -> Lengths {
+        let (cq, next_poll, read_len) = (self.cq, self.next_poll, self.read_len);
+        let (mut next, end) = (slots.as_ptr(), slots.as_ptr_range().end);
+        // A ring's worth of the longest frames is under 2^32 bytes.
+        let mut bytes = 0u32;
+        // SAFETY: the caller's promise. Each success passes us the next buffer, and no poll is made
+        // once the last has had its length.
+        unsafe {
+            // A macro, since the compiler does not unroll a loop with calls and exits in it.
+            macro_rules! take {
+                ($poll:expr, $($ahead:literal)+) => {$(
+                    // One branch for both; the status is stale if the poll found nothing.
+                    let missing: c_int = $poll;
+                    if missing as u32 | ((*cq).status ^ sys::IBV_WC_SUCCESS) != 0 {
+                        let count = next.offset_from_unsigned(slots.as_ptr()) + $ahead;
+                        return Lengths { count, bytes, failed: missing == 0 };
+                    }
+                    let len = read_len(cq);
+                    (*next.add($ahead)).record_mut().frame.len = len as u16;
+                    bytes = bytes.wrapping_add(len);
+                )+};
+            }
+            take!(0, 0);
+            next = next.add(1);
+            while next.wrapping_add(8) <= end {
+                take!(next_poll(cq), 0 1 2 3 4 5 6 7);
+                next = next.add(8);
+            }
+            while next < end {
+                take!(next_poll(cq), 0);
+                next = next.add(1);
+            }
+        }
+        Lengths { count: slots.len(), bytes, failed: false }
     }
 
     /// # Safety
@@ -181,16 +252,14 @@ impl VerbsRx {
 impl RxEngine for VerbsRx {
     #[inline(always)]
     fn refill(&mut self, ring: &mut RxRing) -> Result<(), Fault> {
-        let (headroom, shift) = (u64::from(ring.blank.offset), ring.geometry.group.ilog2());
+        let (blank, shift) = (ring.blank, ring.geometry.group.ilog2());
         while let (first, count @ 1..) = ring.draw() {
             // SAFETY: the drawn slots are in range and ours, and there is a segment for each
             // slot and a request for each group. The list is cut only for the call.
             let result = unsafe {
-                let segments = self.segments.as_mut_ptr().add(first);
-                for (place, buffer) in ring.ring.run(first as u32, count).iter().enumerate() {
-                    (*segments.add(place)).addr = buffer.record().start.as_ptr() as u64 + headroom;
-                }
-                let requests = self.requests.as_mut_ptr().add(first >> shift);
+                let segments = self.segments.first_ptr().add(first);
+                prepare(ring.ring.run(first as u32, count), segments, blank);
+                let requests = self.requests.first_ptr().add(first >> shift);
                 let last = requests.add((count >> shift) - 1);
                 (*last).next = ptr::null_mut();
                 let result = (self.post)(self.wq.raw(), requests, &mut ptr::null_mut());
@@ -217,7 +286,7 @@ impl RxEngine for VerbsRx {
             return None;
         }
         if self.plain && self.early.is_none() {
-            self.poll_plain(ring, out, polled);
+            while self.poll_plain(ring, out, polled) {}
             self.early?;
         }
         self.each(|Completion { status, detail, mark, timestamp }| {

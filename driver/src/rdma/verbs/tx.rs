@@ -5,14 +5,15 @@
 
 use std::ffi::c_int;
 use std::mem::MaybeUninit;
-use std::ptr;
+use std::{ptr, slice};
 
-use ringport_pool::raw;
+use ringport_pool::raw::{self, Slots};
 
 use super::{fault, refused, required};
 use crate::backend::TxPath;
 use crate::rdma::QueueSetup;
 use crate::rdma::headers::{LONGEST_HEADERS, has_long_link_header, link_len_of};
+use crate::rdma::mlx5::{self, Admission, Gather, Segment};
 use crate::rdma::objects::{Cq, CqShape, SendQp};
 use crate::rdma::sys::{self, ibv_cq, ibv_qp, ibv_qp_ex, ibv_send_wr, ibv_sge};
 use crate::rdma::tx::{Failure, Sender, TxEngine};
@@ -23,6 +24,8 @@ use crate::{DropReason, Error, Features, Packet, Result};
 /// with zeros anyway, so adding some changes nothing on the wire.
 const SHORTEST_SEND: usize = 18;
 static PADDING: [u8; SHORTEST_SEND] = [0; SHORTEST_SEND];
+/// Low enough that the step between two request ids fits in an instruction.
+const SLOT_BIT: u32 = 24;
 
 /// The `ibv_wr_*` calls, which write each descriptor with no request in between.
 #[derive(Clone, Copy)]
@@ -44,10 +47,55 @@ impl Builders {
         let (start, complete) = (table.wr_start?, table.wr_complete?);
         Some(Self { qp, start, send: table.wr_send?, set_segment: table.wr_set_sge?, complete })
     }
+
+    /// Adds a request for each frame, numbered on from the QP's `wr_id`. It is a function of its
+    /// own so that all it needs stays in registers across the calls.
+    ///
+    /// # Safety
+    /// Posting has been started.
+    #[inline(never)]
+    unsafe fn add(&self, frames: &[Extent], lkey: u32) {
+        let Self { qp, send, set_segment, .. } = *self;
+        // SAFETY: the caller's promise, and the QP is alive and ours.
+        let add = |frame: &Extent| unsafe {
+            send(qp);
+            (*qp).wr_id += request_id(1, 1);
+            // Volatile, or the compiler loads them before the call above and must keep them.
+            let (address, len) =
+                (ptr::read_volatile(&frame.address), ptr::read_volatile(&frame.len));
+            set_segment(qp, lkey, address, len.into());
+        };
+        let (runs, rest) = frames.as_chunks::<16>();
+        runs.iter().for_each(|run| run.iter().for_each(add));
+        rest.iter().for_each(add);
+    }
+}
+
+/// Where a frame is: the front of its record, with the offset added to the address.
+#[derive(Clone, Copy, Default)]
+#[repr(C, align(16))]
+struct Extent {
+    address: u64,
+    len: u16,
+    _unused: [u16; 3],
+}
+
+impl Segment for Extent {
+    const FROM_RECORD: [u8; 16] = [0, 1, 2, 3, 4, 5, 6, 7, 8, 9, 10, 11, 12, 13, 14, 15];
+
+    #[inline(always)]
+    fn pointing_at(start: *const u8, len: u16, _lkey: u32) -> Self {
+        Self { address: start as u64, len, ..Self::default() }
+    }
 }
 
 struct VerbsTx {
     builders: Option<Builders>,
+    gather: Gather<Extent>,
+    /// One for each slot of the ring.
+    extents: Slots<Extent>,
+    /// What a packet must be to go through the builders.
+    admission: Admission,
     qp: *mut ibv_qp,
     cq: *mut ibv_cq,
     post: unsafe extern "C" fn(*mut ibv_qp, *mut ibv_send_wr, *mut *mut ibv_send_wr) -> c_int,
@@ -61,11 +109,11 @@ struct VerbsTx {
     posted: u32,
     completed: u32,
     /// One for each slot of the ring, each linked to the next.
-    requests: Vec<ibv_send_wr>,
+    requests: Slots<ibv_send_wr>,
     /// Two for each slot, since a short frame takes one more for its padding.
-    segments: Vec<ibv_sge>,
+    segments: Slots<ibv_sge>,
     /// One for each request, with TSO.
-    tso_headers: Vec<[u8; LONGEST_HEADERS]>,
+    tso_headers: Slots<[u8; LONGEST_HEADERS]>,
     /// The library turned a request down.
     refusal: Option<Failure>,
 }
@@ -99,8 +147,8 @@ pub(crate) fn open(setup: &QueueSetup<'_>, index: usize) -> Result<Box<dyn TxPat
     let with_builders = setup.domain.context.mlx5.is_some() && plan.inline == 0;
     let qp = SendQp::new(cq, cap, tso_header as u16, with_builders, plan.rate_limits[index])?;
 
-    let mut requests = vec![ibv_send_wr::default(); size];
-    let first = requests.as_mut_ptr();
+    let requests = Slots::new(ibv_send_wr::default(), size);
+    let first = requests.first_ptr();
     for place in 0..size {
         // SAFETY: the place is within the array.
         unsafe { (*first.add(place)).next = first.add(place + 1) };
@@ -109,6 +157,9 @@ pub(crate) fn open(setup: &QueueSetup<'_>, index: usize) -> Result<Box<dyn TxPat
     let ops = unsafe { (*setup.domain.context.raw()).ops };
     let engine = VerbsTx {
         builders: with_builders.then(|| Builders::of(&qp)).flatten(),
+        gather: mlx5::gather(plan.vector),
+        extents: Slots::new(Extent::default(), size),
+        admission: Admission::new([1, 0], 0, 0, 0),
         qp: qp.raw(),
         cq: qp.cq.raw(),
         post: required(ops.post_send)?,
@@ -120,19 +171,19 @@ pub(crate) fn open(setup: &QueueSetup<'_>, index: usize) -> Result<Box<dyn TxPat
         posted: 0,
         completed: 0,
         requests,
-        segments: vec![ibv_sge::default(); 2 * size],
-        tso_headers: vec![[0; LONGEST_HEADERS]; if tso { size } else { 0 }],
+        segments: Slots::new(ibv_sge::default(), 2 * size),
+        tso_headers: Slots::new([0; LONGEST_HEADERS], if tso { size } else { 0 }),
         refusal: None,
     };
     let ring = TxRing::new(size as u32, &setup.domain.pool, plan.features);
     Ok(Sender::boxed(qp, ring, engine, setup.health, setup.settings.tx_timeout))
 }
 
-/// What an error completion must tell: the ring's slot in the high half, and the descriptor's
-/// number in the low 16 bits. Adding `request_id(1, 1)` to one gives the next.
+/// What an error completion must tell: the ring's slot from bit `SLOT_BIT` on, and the descriptor's
+/// number in the low 16 bits. Adding `request_id(1, 1)` gives the next, for a ring's worth.
 #[inline(always)]
 fn request_id(number: u32, slot: u32) -> u64 {
-    u64::from(slot) << 32 | u64::from(number as u16)
+    u64::from(slot) << SLOT_BIT | u64::from(number as u16)
 }
 
 /// Whether a frame's link headers reach past what libmlx5 inlines. A card that wants them inline
@@ -188,42 +239,39 @@ impl VerbsTx {
     /// Posts all of `packets` that fit if each is one plain segment, and returns how many.
     #[inline(always)]
     fn post_plain(&mut self, ring: &mut TxRing, packets: &[Packet]) -> Option<usize> {
-        let Builders { qp, start, send, set_segment, complete } = self.builders?;
+        let builders @ Builders { qp, start, complete, .. } = self.builders.as_ref()?;
         let packets = &packets[..packets.len().min(ring.ring.room() as usize)];
-        let (last, others) = packets.split_last()?;
-        // With these calls, libmlx5 sends a frame twice over if the inline header is all of it.
-        let (lengths, mut bytes) = (SHORTEST_SEND + 1..=ring.longest_frame, 0);
-        for packet in packets {
-            let frame = &raw::record(packet).frame;
-            if frame.requests != 0 || !ring.owns(packet) || !lengths.contains(&frame.len.into()) {
-                return None;
-            }
-            bytes += u64::from(frame.len);
-        }
-        if self.short_headers_only && packets.iter().any(loses_headers) {
+        if packets.first()?.tx_checksums()
+            || self.short_headers_only && packets.iter().any(loses_headers)
+        {
             return None;
         }
-        let (lkey, first) = (self.lkey, request_id(self.posted, ring.ring.head));
-        // SAFETY: the QP is alive and ours, and the ring takes over the buffers just below.
+        let (extents, mut done, mut bytes) = (self.extents.first_ptr(), 0, 0);
+        while done < packets.len() {
+            let from = raw::buffers(packets).as_ptr().wrapping_add(done);
+            let run = ring.ring.run(ring.ring.head.wrapping_add(done as u32), packets.len() - done);
+            // SAFETY: the run is of free slots, and there is a packet and an extent for each.
+            bytes += unsafe {
+                (self.gather)(from, run.as_mut_ptr(), extents.add(done), run.len(), &self.admission)
+            }?;
+            done += run.len();
+        }
+        // SAFETY: that many extents were just written, and at least one. The QP is alive and ours,
+        // and the ring takes over the buffers just below.
         let result = unsafe {
-            let post = move |packet: &Packet, id: u64| {
-                (*qp).wr_id = id;
-                send(qp);
-                set_segment(qp, lkey, packet.data().as_ptr() as u64, packet.data().len() as u32);
-                id.wrapping_add(request_id(1, 1))
-            };
-            start(qp);
-            (*qp).wr_flags = 0;
-            let id = others.iter().fold(first, |id, packet| post(packet, id));
-            (*qp).wr_flags = sys::IBV_SEND_SIGNALED;
-            post(last, id);
-            complete(qp)
+            let (others, last) = slice::from_raw_parts(extents, done).split_at_unchecked(done - 1);
+            start(*qp);
+            ((**qp).wr_id, (**qp).wr_flags) = (request_id(self.posted, ring.ring.head), 0);
+            builders.add(others, self.lkey);
+            (**qp).wr_flags = sys::IBV_SEND_SIGNALED;
+            builders.add(last, self.lkey);
+            complete(*qp)
         };
         if result != 0 {
             self.refusal =
                 Some(Failure { fault: refused(self.posted as u16), slot: ring.ring.tail });
         }
-        ring.ring.extend(raw::buffers(packets));
+        ring.ring.head = ring.ring.head.wrapping_add(packets.len() as u32);
         (ring.open_packets, ring.open_bytes) = (packets.len() as u64, bytes);
         self.posted = self.posted.wrapping_add(packets.len() as u32);
         ring.checkpoint(self.posted);
@@ -233,7 +281,7 @@ impl VerbsTx {
     /// Posts the first `count` requests, the last of them signalled.
     #[inline(always)]
     fn submit(&mut self, ring: &mut TxRing, count: usize) {
-        let (first, mut rejected) = (self.requests.as_mut_ptr(), ptr::null_mut());
+        let (first, mut rejected) = (self.requests.first_ptr(), ptr::null_mut());
         self.posted = self.posted.wrapping_add(count as u32);
         ring.checkpoint(self.posted);
         // SAFETY: that many requests are filled in, over buffers that the ring now holds. The
@@ -269,7 +317,7 @@ impl TxEngine for VerbsTx {
         if let Some(taken) = self.post_plain(ring, packets) {
             return taken;
         }
-        let (mut taken, mut count, mut segments) = (0, 0, self.segments.as_mut_ptr());
+        let (mut taken, mut count, mut segments) = (0, 0, self.segments.first_ptr());
         for packet in packets {
             if !ring.owns(packet) {
                 break;
@@ -283,7 +331,7 @@ impl TxEngine for VerbsTx {
                 Ok(checked) if checked.buffers > ring.ring.room() => break,
                 // SAFETY: each request so far took a slot, and at most two segments for each slot.
                 Ok(checked) => unsafe {
-                    let request = &mut *self.requests.as_mut_ptr().add(count);
+                    let request = &mut *self.requests.first_ptr().add(count);
                     let number = self.posted.wrapping_add(count as u32);
                     request.wr_id = request_id(number, ring.ring.head);
                     (request.opcode, request.sg_list) = (sys::IBV_WR_SEND, segments);
@@ -322,7 +370,8 @@ impl TxEngine for VerbsTx {
             && let Some(completion) = self.next_completion()
         {
             if completion.status != sys::IBV_WC_SUCCESS {
-                let (descriptor, slot) = (completion.wr_id as u16, (completion.wr_id >> 32) as u32);
+                let (descriptor, slot) =
+                    (completion.wr_id as u16, (completion.wr_id >> SLOT_BIT) as u32);
                 let fault = fault(completion.status, completion.vendor_err, descriptor);
                 return Some(Failure { fault, slot });
             }
@@ -337,6 +386,12 @@ impl TxEngine for VerbsTx {
     fn restart(&mut self) {
         while self.next_completion().is_some() {}
         (self.posted, self.completed, self.refusal) = (0, 0, None);
+    }
+
+    fn limits_changed(&mut self, ring: &TxRing) {
+        // Through the builders, libmlx5 sends a frame twice over if the inline header is all of it.
+        let lengths = [SHORTEST_SEND + 1, ring.longest_frame];
+        self.admission = Admission::new(lengths, 0, ring.pool_id, self.lkey);
     }
 
     fn oldest(&self) -> u16 {
