@@ -165,6 +165,10 @@ pub struct LockStep {
     pub warm_up: u64,
     /// Frames in the window.
     pub packets: u64,
+    /// Whether the program is timed between doorbells.
+    pub cycles: bool,
+    /// Bytes that are read after each burst, to push the program's data out of a cache.
+    pub evict: usize,
 }
 
 /// An address that `getifaddrs` shows on a port's netdev.

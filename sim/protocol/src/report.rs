@@ -198,6 +198,8 @@ pub struct Window {
     pub send_completions: u64,
     /// Instructions that the program ran outside the model, if callgrind counted them.
     pub instructions: Option<u64>,
+    /// Cycles of the timestamp counter that the program ran for, if it was timed.
+    pub cycles: Option<u64>,
 }
 
 /// Everything that the model saw.

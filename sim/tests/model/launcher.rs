@@ -54,6 +54,8 @@ fn wrong_usage_gets_one_line_with_what_is_allowed() {
         ("--fault loopback,after=3", "it takes port=N"),
         ("--fault link-down,for=3", "such as 50us"),
         ("--callgrind out", "needs --lock-step"),
+        ("--cycles", "needs --lock-step"),
+        ("--lock-step 8 --cycles --callgrind out", "one of the two"),
         ("--lock-step 32 --count 5", "leave out --count"),
         ("--colour red", "no such option"),
     ] {

@@ -140,7 +140,8 @@ fn lock_step_steps_over_each_kind_of_store() {
         stores.push(store!("vmovq xmm9, r9", "vmovq [r13], xmm9"));
         stores.push(store!("vmovq xmm1, r9", "mov rax, r13", "vmovq [rax], xmm1"));
     }
-    Sim::new().wire("source").options(["--lock-step", "8", "--packets", "800"]).run(|model| {
+    let options = ["--lock-step", "8", "--packets", "800", "--cycles", "--evict", "4096"];
+    Sim::new().wire("source").options(options).run(|model| {
         // SAFETY: ignoring a signal touches no memory. The model sends it when the window is over.
         unsafe { libc::signal(libc::SIGINT, libc::SIG_IGN) };
         let rig = Rig::open(0);
@@ -162,5 +163,6 @@ fn lock_step_steps_over_each_kind_of_store() {
             (window.packets, window.doorbells, window.descriptor_bytes, window.short_bursts),
             (800, 100, 100 * 192, 0)
         );
+        assert!(window.cycles.is_some());
     });
 }

@@ -6,12 +6,16 @@
 pub mod callgrind;
 #[cfg(target_arch = "x86_64")]
 mod decode;
+mod stopwatch;
 pub mod trap;
 
 use crate::card::Card;
 use crate::dma::PAGE;
 use ringport_sim_protocol::config;
 use ringport_sim_protocol::report::{Counters, Window};
+use stopwatch::Laps;
+
+const CACHE_LINE: usize = 64;
 
 enum Phase {
     WarmingUp,
@@ -24,11 +28,15 @@ pub struct LockStep {
     settings: config::LockStep,
     phase: Phase,
     short_bursts: u64,
+    laps: Laps,
+    /// What is read to empty a cache.
+    ballast: Vec<u8>,
 }
 
 impl LockStep {
     pub fn new(settings: config::LockStep) -> Self {
-        Self { settings, phase: Phase::WarmingUp, short_bursts: 0 }
+        let (laps, ballast) = (Laps::default(), vec![1; settings.evict]);
+        Self { settings, phase: Phase::WarmingUp, short_bursts: 0, laps, ballast }
     }
 
     pub fn window(&self) -> Option<Window> {
@@ -37,9 +45,13 @@ impl LockStep {
 
     /// Moves on, given that every frame offered so far has been sent.
     fn advance(&mut self, totals: Counters) {
+        if let Phase::Measuring(start) = &self.phase {
+            self.laps.sent(totals.sent - start.sent);
+        }
         match &self.phase {
             Phase::WarmingUp if totals.sent >= self.settings.warm_up => {
                 (self.phase, self.short_bursts) = (Phase::Measuring(Box::new(totals)), 0);
+                self.laps = Laps::default();
                 callgrind::dump(c"warm-up");
             }
             Phase::Measuring(start) if totals.sent - start.sent >= self.settings.packets => {
@@ -50,6 +62,7 @@ impl LockStep {
                 window.descriptor_bytes = totals.descriptor_bytes - start.descriptor_bytes;
                 window.doorbells = totals.doorbells - start.doorbells;
                 window.send_completions = totals.send_completions - start.send_completions;
+                window.cycles = self.laps.total(window.packets).filter(|_| self.settings.cycles);
                 self.phase = Phase::Done(window);
             }
             _ => {}
@@ -87,11 +100,20 @@ impl Card {
         self.complete();
         if let Some(lock_step) = &mut self.lock_step {
             lock_step.short_bursts += u64::from(offered < burst);
+            std::hint::black_box(
+                lock_step.ballast.iter().step_by(CACHE_LINE).fold(0, |a, b| a ^ b),
+            );
         }
     }
 
-    /// Carries out a trapped store. Gives false if `address` is no register.
-    fn write_register(&mut self, address: usize, bytes: impl FnOnce() -> [u8; 8]) -> bool {
+    /// Carries out a trapped store, which came after `cycles` of the program's work. Gives false if
+    /// `address` is no register.
+    fn write_register(
+        &mut self,
+        address: usize,
+        cycles: i64,
+        bytes: impl FnOnce() -> [u8; 8],
+    ) -> bool {
         let found = self.contexts.values().find_map(|context| {
             let (_, page) =
                 context.trapped_pages.iter().find(|(start, _)| *start == address & !(PAGE - 1))?;
@@ -101,6 +123,7 @@ impl Card {
             return false;
         };
         pages.store_register(offset, bytes());
+        self.lock_step.iter_mut().for_each(|lock_step| lock_step.laps.add(cycles));
         self.turn();
         true
     }

@@ -2,6 +2,8 @@
 #![allow(unsafe_code)]
 
 use super::callgrind;
+use super::stopwatch::{self, Trap};
+use crate::card::Card;
 use crate::hooks::next;
 use crate::{runtime, sys};
 use libc::{c_int, c_void, siginfo_t, ucontext_t};
@@ -50,20 +52,52 @@ unsafe extern "C" fn sigaction(
 }
 
 extern "C" fn on_fault(_signal: c_int, information: *mut siginfo_t, context: *mut c_void) {
+    let entered = cycle_counter();
     callgrind::toggle_counting();
     let errno = sys::errno();
     // SAFETY: the kernel passes both, and they are this handler's alone.
     let (address, context) =
         unsafe { ((*information).si_addr() as usize, &mut *context.cast::<ucontext_t>()) };
-    if runtime::with_card(|card| card.write_register(address, || step_over(context))) != Some(true)
-    {
+    match stopwatch::enter(entered) {
+        Trap::Doorbell(cycles) => on_store(address, cycles, context),
+        Trap::Repeat => {}
+        Trap::Resume(next) => *program_counter(context) = next,
+    }
+    sys::set_errno(errno);
+    callgrind::toggle_counting();
+    stopwatch::leave(cycle_counter());
+}
+
+fn on_store(address: usize, cycles: i64, context: &mut ucontext_t) {
+    let store = *program_counter(context);
+    let written = |card: &mut Card| card.write_register(address, cycles, || step_over(context));
+    if runtime::with_card(written) != Some(true) {
         // A real fault: give the signal back, and let the instruction fault again.
         if let Some(action) = PROGRAM_ACTION.lock().unwrap_or_else(PoisonError::into_inner).take() {
             exchange_action(libc::SIGSEGV, &action, std::ptr::null_mut());
         }
+    } else if runtime::config().and_then(|config| config.lock_step).is_some_and(|is| is.cycles) {
+        stopwatch::calibrate(std::mem::replace(program_counter(context), store));
     }
-    sys::set_errno(errno);
-    callgrind::toggle_counting();
+}
+
+fn cycle_counter() -> u64 {
+    // SAFETY: every x86-64 processor has the instruction.
+    #[cfg(target_arch = "x86_64")]
+    return unsafe { std::arch::x86_64::_rdtsc() };
+    #[cfg(not(target_arch = "x86_64"))]
+    0
+}
+
+#[cfg(target_arch = "x86_64")]
+fn program_counter(context: &mut ucontext_t) -> &mut u64 {
+    // SAFETY: the two types differ only in sign.
+    unsafe { &mut *(&raw mut context.uc_mcontext.gregs[libc::REG_RIP as usize]).cast() }
+}
+
+#[cfg(target_arch = "aarch64")]
+fn program_counter(context: &mut ucontext_t) -> &mut u64 {
+    &mut context.uc_mcontext.pc
 }
 
 /// Gives the bytes that the faulting instruction stores, and moves on to the next one.

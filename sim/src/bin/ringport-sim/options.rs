@@ -25,6 +25,7 @@ pub struct Options {
     pub command: Vec<OsString>,
     burst: Option<u64>,
     packets: u64,
+    evict: usize,
     /// The names of the options that were given.
     given: Vec<String>,
 }
@@ -46,6 +47,7 @@ impl Options {
                     return print(concat!("ringport-sim ", env!("CARGO_PKG_VERSION"), "\n"));
                 }
                 Long("lenient") => options.config.lenient = true,
+                Long("cycles") => options.given.push("cycles".to_owned()),
                 Long("quiet") => options.quiet = true,
                 Long(name) => {
                     let name = name.to_owned();
@@ -95,6 +97,7 @@ impl Options {
             command: Vec::new(),
             burst: None,
             packets: 65_536,
+            evict: 0,
             given: Vec::new(),
         }
     }
@@ -130,6 +133,7 @@ impl Options {
             "expect" => config.source.expect = expect(text?)?,
             "lock-step" => self.burst = Some(number(text?, 1..=8192)?),
             "packets" => self.packets = number(text?, 1..=1 << 40)?,
+            "evict" => self.evict = number(text?, 0..=1 << 30)? as usize,
             "callgrind" => self.callgrind = Some(value?.into()),
             _ => return Err("there is no such option".to_owned()),
         }
@@ -159,9 +163,13 @@ impl Options {
             if given(&["compression"]).is_none() {
                 config.compression = Compression::Fixed(64);
             }
-            (config.wire, config.lock_step) =
-                (Wire::Source, Some(LockStep { burst, warm_up: WARM_UP, packets: self.packets }));
-        } else if let Some(name) = given(&["packets", "callgrind"]) {
+            let (packets, evict, cycles) = (self.packets, self.evict, given(&["cycles"]).is_some());
+            if cycles && self.callgrind.is_some() {
+                return Err("--cycles would time callgrind, so give one of the two".to_owned());
+            }
+            config.wire = Wire::Source;
+            config.lock_step = Some(LockStep { burst, warm_up: WARM_UP, packets, cycles, evict });
+        } else if let Some(name) = given(&["packets", "callgrind", "cycles", "evict"]) {
             return Err(format!("--{name} needs --lock-step"));
         }
         if config.source.ports == [false; PORTS] && given(&["expect"]).is_none() {

@@ -70,12 +70,13 @@ fn describe_port(port: &Counters) -> String {
 
 fn describe_window(window: &Window) -> String {
     let each = |total: u64| total as f64 / window.packets as f64;
-    let instructions = window
-        .instructions
-        .map(|total| format!("{:.1} instructions, ", each(total)))
-        .unwrap_or_default();
+    let costs = [(window.instructions, "instructions"), (window.cycles, "cycles")];
+    let costs: String = costs
+        .into_iter()
+        .filter_map(|(total, unit)| Some(format!("{:.1} {unit}, ", each(total?))))
+        .collect();
     format!(
-        "{} packets in bursts of {} ({} short): {instructions}{:.1} descriptor bytes and {:.4} doorbells a packet",
+        "{} packets in bursts of {} ({} short): {costs}{:.1} descriptor bytes and {:.4} doorbells a packet",
         window.packets,
         window.burst,
         window.short_bursts,
