@@ -6,7 +6,7 @@ RELEASE := $(TARGET)/release
 export RINGPORT_SIM := $(abspath $(RELEASE))/ringport-sim
 SCRIPTS = $(shell grep -rIlE '^.!/.*\b(ba)?sh$$' .ci ci)
 
-.PHONY: run release model bench soak test test-workspace test-loom test-asan lint
+.PHONY: run release model bench soak test test-workspace test-loom test-asan test-cost lint
 .PHONY: dist install deb check-package check-arm record-api
 .NOTPARALLEL:
 
@@ -57,7 +57,7 @@ check-arm:
 	@ci/setup check-arm
 	ci/check-arm
 
-test: test-workspace test-loom test-asan
+test: test-workspace test-loom test-asan test-cost
 
 test-workspace: model
 	@ci/setup test
@@ -74,6 +74,12 @@ test-loom:
 
 test-asan: model
 	ci/sanitize
+
+# Fails when the release build's instructions a packet have risen by 5%.
+test-cost: model
+	@ci/setup test
+	cargo build --locked --release -p ringport-bench -p ringport-cli
+	$(RELEASE)/ringport-bench gate
 
 lint:
 	@ci/setup lint

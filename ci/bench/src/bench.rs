@@ -6,6 +6,8 @@ use std::sync::OnceLock;
 use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
 use std::{env, fs, thread};
 
+use rustix::thread::{CpuSet, sched_getaffinity};
+
 pub type Result<T> = std::result::Result<T, Box<dyn std::error::Error + Send + Sync>>;
 
 pub struct Bench {
@@ -36,6 +38,19 @@ impl Bench {
     pub fn expect(&mut self, met: bool, what: impl FnOnce() -> String) {
         self.misses.extend((!met).then(what));
     }
+}
+
+pub fn median(values: impl IntoIterator<Item = f64>) -> f64 {
+    let mut values: Vec<f64> = values.into_iter().collect();
+    values.sort_by(f64::total_cmp);
+    values.get(values.len() / 2).copied().unwrap_or(0.0)
+}
+
+/// The first two cores that this process may use.
+pub fn two_cores() -> Result<[usize; 2]> {
+    let allowed = sched_getaffinity(None)?;
+    let mut cores = (0..CpuSet::MAX_CPU).filter(|&core| allowed.is_set(core));
+    Ok(cores.next().zip(cores.next()).ok_or("this needs two cores")?.into())
 }
 
 /// Prints a Markdown table, fit to paste into the docs. Only the first column is aligned left.

@@ -25,7 +25,7 @@ fn forwarder(bench: &Bench) -> Result<PathBuf> {
 }
 
 pub fn run(bench: &mut Bench) -> Result<()> {
-    let cases = [256, 32].map(|burst| Case { name: "from C", burst, ..Case::default() });
+    let cases = [256, 32].map(|burst| Case { name: "from C", burst, ..Case::PLAIN });
     let cases: Vec<Case> = cases.into_iter().filter(|case| bench.wants(&case.label())).collect();
     let program = forwarder(bench)?;
     let counts = in_parallel(&cases, |case| {

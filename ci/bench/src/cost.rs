@@ -18,8 +18,9 @@ const DIRECT: Row = Row {
     model: "--nic cx5",
     keys: ",mode=direct",
     testpmd: Some(""),
-    bursts: &[(256, Some(44.0)), (32, Some(64.0)), (8, None), (4, None)],
+    bursts: &[(256, Some(29.0)), (32, Some(42.0)), (8, None), (4, None)],
 };
+const MOST_DESCRIPTOR_BYTES: f64 = 18.0;
 const UNLIMITED: &[(u64, Option<f64>)] = &[(256, None), (32, None)];
 
 const ROWS: &[Row] = &[
@@ -36,7 +37,7 @@ const ROWS: &[Row] = &[
         name: "uncompressed",
         keys: ",mode=direct,compression=off",
         testpmd: Some(",rxq_cqe_comp_en=0"),
-        bursts: UNLIMITED,
+        bursts: &[(256, Some(53.0)), (32, None)],
         ..DIRECT
     },
     Row { name: "IMIX", model: "--size imix", bursts: UNLIMITED, ..DIRECT },
@@ -51,7 +52,7 @@ const ROWS: &[Row] = &[
         name: "verbs",
         keys: ",mode=verbs",
         testpmd: None,
-        bursts: &[(256, Some(471.0)), (32, Some(513.0))],
+        bursts: &[(256, Some(350.0)), (32, Some(513.0))],
         ..DIRECT
     },
 ];
@@ -69,7 +70,7 @@ pub fn run(bench: &mut Bench) -> Result<()> {
     let mut cases = Vec::new();
     for &Row { name, model, keys, testpmd, bursts } in ROWS {
         for &(burst, limit) in bursts {
-            let case = Case { name, burst, model, keys, flags: "" };
+            let case = Case { name, burst, model, keys, ..Case::PLAIN };
             // A profile is asked for while tuning, when testpmd would only add to the wait.
             let theirs = testpmd.filter(|_| !bench.profile).map(|keys| Case { keys, ..case });
             cases.extend(bench.wants(&case.label()).then_some((case, theirs, limit)));
@@ -86,6 +87,11 @@ pub fn run(bench: &mut Bench) -> Result<()> {
         let (ours, theirs) = (kept(ours), theirs.and_then(kept));
         if let Some(ours) = &ours {
             ours.review(bench, &label);
+            let bytes = ours.per_packet(ours.window.descriptor_bytes);
+            let is_bound = case.name == DIRECT.name && limit.is_some();
+            bench.expect(!is_bound || bytes <= MOST_DESCRIPTOR_BYTES, || {
+                format!("{label}: {bytes:.1} descriptor bytes a packet is over the limit")
+            });
             bench.expect(limit.is_none_or(|limit| ours.instructions() <= limit), || {
                 format!(
                     "{label}: {:.1} instructions a packet is over the limit",

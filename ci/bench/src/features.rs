@@ -3,7 +3,7 @@
 use crate::bench::{Bench, Result, in_parallel, print_table};
 use crate::lock_step::{self, Case};
 
-const PLAIN: Case = Case { name: "plain", burst: 256, model: "", keys: "", flags: "" };
+const PLAIN: Case = Case::PLAIN;
 const ADAPTIVE: Case = Case { name: "--idle adaptive", flags: "--idle adaptive", ..PLAIN };
 /// How much dearer than polling an adaptive worker may be under load.
 const ADAPTIVE_RATIO: f64 = 1.05;

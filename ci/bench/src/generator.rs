@@ -59,7 +59,7 @@ pub fn cost(bench: &mut Bench) -> Result<()> {
     let counts = in_parallel(&rows, |&(name, model, flags, compared)| {
         // testpmd's frames are 60 bytes too, and it varies the source address over 256 values.
         let txonly = "--forward-mode=txonly --txonly-multi-flow --txpkts=60 --portmask=1";
-        let case = Case { name, burst: BURST, model, keys: "", flags: txonly };
+        let case = Case { name, burst: BURST, model, flags: txonly, ..Case::PLAIN };
         let line = format!("gen rdma:mlx5_0 --huge-pages off --duration 300s {flags}");
         let words: Vec<&str> = line.split(' ').collect();
         let ours = lock_step::count(bench, &case, "gen", &bench.ringport, &words);

@@ -1,22 +1,23 @@
-//! Counts what a forwarder's worker thread does for each packet, under callgrind on the model.
+//! Measures what a forwarder's worker thread does for each packet, on the model in lock-step.
 
 use std::fs;
 use std::path::{Path, PathBuf};
 
 use ringport_sim::{Sim, Window};
 
-use crate::bench::{Bench, Result};
+use crate::bench::{Bench, Result, median};
 use crate::profile::{self, Profile};
 
-/// Long enough for a window to end by itself on a loaded machine.
-const BOUND: &str = "300s";
+const ROUNDS: usize = 5;
+/// The bound is long enough for a window to end by itself on a loaded machine.
+const RINGPORT: &str = "--huge-pages off --interval 0 --duration 300s";
 const TESTPMD: &str = "--no-huge -m 512 --no-shconf --no-telemetry --iova-mode=va \
     -a 0000:f1:00.0,dv_flow_en=0{keys} -a 0000:f1:00.1,dv_flow_en=0{keys} -- \
     --total-num-mbufs=16384 --mbcache=512 --rxd=1024 --txd=1024 --stats-period=300 \
     --no-flush-rx";
 
 /// One way to run a forwarder from `mlx5_0` to `mlx5_1`. Options and flags are split at spaces.
-#[derive(Clone, Copy, Default)]
+#[derive(Clone, Copy)]
 pub struct Case {
     pub name: &'static str,
     pub burst: u64,
@@ -26,9 +27,14 @@ pub struct Case {
     pub keys: &'static str,
     /// Flags of the forwarder.
     pub flags: &'static str,
+    /// Whether a count takes in atomics and the cache lines touched, which is slower.
+    pub cold: bool,
 }
 
 impl Case {
+    pub const PLAIN: Self =
+        Self { name: "plain", burst: 256, model: "", keys: "", flags: "", cold: false };
+
     pub fn label(&self) -> String {
         format!("{}, burst {}", self.name, self.burst)
     }
@@ -49,6 +55,11 @@ impl Count {
         self.per_packet(self.profile.instructions())
     }
 
+    /// The distinct data cache lines that a burst touches, for each of its packets.
+    pub fn lines(&self) -> f64 {
+        self.per_packet(self.profile.data_misses)
+    }
+
     /// Prints the profile if it was asked for, and checks what holds for every packet path.
     pub fn review(&self, bench: &mut Bench, label: &str) {
         if bench.profile {
@@ -66,6 +77,20 @@ impl Count {
     }
 }
 
+fn model(case: &Case, name: &str, packets: u64) -> Sim {
+    Sim::new()
+        .options(["--lock-step", &case.burst.to_string(), "--packets", &packets.to_string()])
+        .options(case.model.split_whitespace())
+        // Its scalar receive wraps the consumer index at 16 bits, which stops a strict card.
+        .options((name == Forwarder::Testpmd.name()).then_some("--lenient"))
+}
+
+fn window(sim: &Sim, label: &str, program: &Path, words: &[&str]) -> Result<Window> {
+    let output = sim.output(program, words);
+    let window = output.report.window.filter(|_| output.status.success());
+    Ok(window.ok_or_else(|| format!("{label} failed\n{}{}", output.stdout, output.stderr))?)
+}
+
 /// Runs any program that forwards. `name` tells its profile from others of the same case.
 pub fn count(
     bench: &Bench,
@@ -79,43 +104,93 @@ pub fn count(
         label.split(|c: char| !c.is_alphanumeric()).filter(|p| !p.is_empty()).collect();
     let file = bench.folder.join(parts.join("-") + ".callgrind");
     // Every doorbell is a signal under valgrind, so small bursts get a shorter window.
-    let packets = (case.burst * 2048).min(65_536);
-    let output = Sim::new()
-        .options(["--lock-step", &case.burst.to_string(), "--packets", &packets.to_string()])
-        .options(["--callgrind", &file.to_string_lossy()])
-        .options(case.model.split_whitespace())
-        // Its scalar receive wraps the consumer index at 16 bits, which stops a strict card.
-        .options((name == "testpmd").then_some("--lenient"))
-        .env("VALGRIND_OPTS", profile::OPTIONS)
-        .output(program, words);
-    let failed = |why: &str| format!("{label}: {why}\n{}{}", output.stdout, output.stderr);
-    let window = output.report.window.filter(|_| output.status.success());
-    let window = window.ok_or_else(|| failed("the run failed"))?;
+    let packets = (case.burst * 2048).min(65_536) / if case.cold { 4 } else { 1 };
+    let (mut sim, mut options) = (model(case, name, packets), profile::OPTIONS.to_owned());
+    if case.cold {
+        sim = sim.options(["--evict", &profile::CACHE_BYTES.to_string()]);
+        options = format!("{options} {}", profile::CACHE_OPTIONS);
+    }
+    let sim = sim.options(["--callgrind", &file.to_string_lossy()]).env("VALGRIND_OPTS", &options);
+    let window = window(&sim, &label, program, words)?;
     let profile = Profile::read(&fs::read_to_string(&file)?, |path| fs::read(path).ok())
         .filter(|p| p.instructions() > 0);
-    let profile = profile.ok_or_else(|| failed("the profile cannot be read"))?;
+    let profile = profile.ok_or_else(|| format!("{label}: the profile cannot be read"))?;
     let count = Count { window, profile, file };
     let bytes = count.per_packet(window.descriptor_bytes);
     eprintln!("{label}: {:.1} instructions, {bytes:.1} descriptor bytes", count.instructions());
     Ok(count)
 }
 
+#[derive(Clone, Copy)]
+enum Forwarder {
+    Ringport,
+    Testpmd,
+}
+
+impl Forwarder {
+    fn name(self) -> &'static str {
+        match self {
+            Self::Ringport => "ringport",
+            Self::Testpmd => "testpmd",
+        }
+    }
+
+    /// Hands `run` the program and its arguments for a case.
+    fn with_command<T>(
+        self,
+        bench: &Bench,
+        &Case { burst, keys, flags, .. }: &Case,
+        run: impl FnOnce(&Path, &[&str]) -> Result<T>,
+    ) -> Result<T> {
+        match self {
+            Self::Ringport => {
+                let [from, to] = [0, 1].map(|port| format!("rdma:mlx5_{port}{keys}"));
+                let flags = format!("--burst {burst} {RINGPORT} {flags}");
+                let words = ["fwd", &from, &to].into_iter().chain(flags.split_whitespace());
+                run(&bench.ringport, &words.collect::<Vec<_>>())
+            }
+            Self::Testpmd => {
+                let status = fs::read_to_string("/proc/self/status")?;
+                let cores = status.lines().find_map(|line| line.strip_prefix("Cpus_allowed_list:"));
+                let cores = cores.ok_or("the kernel lists no cores")?.trim();
+                let options = TESTPMD.replace("{keys}", keys);
+                let words =
+                    format!("--lcores 0@({cores}),1@({cores}) {options} --burst={burst} {flags}");
+                run(Path::new("dpdk-testpmd"), &words.split_whitespace().collect::<Vec<_>>())
+            }
+        }
+    }
+
+    fn count(self, bench: &Bench, case: &Case) -> Result<Count> {
+        self.with_command(bench, case, |path, words| count(bench, case, self.name(), path, words))
+    }
+
+    fn cycles(self, bench: &Bench, case: &Case) -> Result<f64> {
+        let sim =
+            model(case, self.name(), (case.burst * 16_384).min(1 << 19)).options(["--cycles"]);
+        let label = format!("{} {}", self.name(), case.label());
+        let window =
+            self.with_command(bench, case, |path, words| window(&sim, &label, path, words))?;
+        Ok(window.cycles.ok_or("the model gave no cycles")? as f64 / window.packets as f64)
+    }
+}
+
 pub fn ringport(bench: &Bench, case: &Case) -> Result<Count> {
-    let Case { burst, keys, flags, .. } = case;
-    let [from, to] = [0, 1].map(|port| format!("rdma:mlx5_{port}{keys}"));
-    let flags = format!("--burst {burst} --huge-pages off --interval 0 --duration {BOUND} {flags}");
-    let words: Vec<&str> =
-        ["fwd", &from, &to].into_iter().chain(flags.split_whitespace()).collect();
-    count(bench, case, "ringport", &bench.ringport, &words)
+    Forwarder::Ringport.count(bench, case)
 }
 
 pub fn testpmd(bench: &Bench, case: &Case) -> Result<Count> {
-    let status = fs::read_to_string("/proc/self/status")?;
-    let cores = status.lines().find_map(|line| line.strip_prefix("Cpus_allowed_list:"));
-    let cores = cores.ok_or("the kernel lists no cores")?.trim();
-    let options = TESTPMD.replace("{keys}", case.keys);
-    let words =
-        format!("--lcores 0@({cores}),1@({cores}) {options} --burst={} {}", case.burst, case.flags);
-    let words: Vec<&str> = words.split_whitespace().collect();
-    count(bench, case, "testpmd", Path::new("dpdk-testpmd"), &words)
+    Forwarder::Testpmd.count(bench, case)
+}
+
+/// The cycles a packet of Ringport and of testpmd, run natively by turns, and their ratio: each the
+/// median of the rounds. Only the ratio means anything outside this run.
+pub fn cycles(bench: &Bench, ours: &Case, theirs: &Case) -> Result<[f64; 3]> {
+    let mut rounds = Vec::new();
+    for _ in 0..ROUNDS {
+        let ours = Forwarder::Ringport.cycles(bench, ours)?;
+        let theirs = Forwarder::Testpmd.cycles(bench, theirs)?;
+        rounds.push([ours, theirs, ours / theirs]);
+    }
+    Ok([0, 1, 2].map(|column| median(rounds.iter().map(|round| round[column]))))
 }

@@ -7,9 +7,13 @@ mod c_interface;
 mod cost;
 mod features;
 mod footprint;
+mod gate;
 mod generator;
 mod lock_step;
+mod processor;
 mod profile;
+mod scale;
+mod sharing;
 mod software;
 mod timing;
 mod veth;
@@ -22,6 +26,10 @@ type Section = fn(&mut Bench) -> Result<()>;
 
 const SECTIONS: &[(&str, Section)] = &[
     ("cost", cost::run),
+    ("gate", gate::run),
+    ("processor", processor::run),
+    ("scale", scale::run),
+    ("sharing", sharing::run),
     ("features", features::run),
     ("c", c_interface::run),
     ("idle", footprint::idle),

@@ -11,8 +11,7 @@ use ringport::{Burst, HugePages, Pool, Port, Queues};
 use rustix::thread::{CpuSet, sched_setaffinity};
 
 use super::forwarder::{Forwarder, LONGEST_RUN};
-use super::median;
-use crate::bench::Result;
+use crate::bench::{Result, median};
 
 const RING: usize = 1024;
 const BURST: usize = 256;

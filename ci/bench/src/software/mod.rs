@@ -6,10 +6,8 @@
 mod forwarder;
 mod generator;
 
-use rustix::thread::{CpuSet, sched_getaffinity};
-
 use self::forwarder::{Forwarder, Ports, Program};
-use crate::bench::{Bench, Result, print_table};
+use crate::bench::{Bench, Result, median, print_table, two_cores};
 
 /// A virtual machine moves its cores about, and a memif rate can double when it does.
 const ROUNDS: usize = 9;
@@ -30,15 +28,8 @@ struct Cores {
 }
 
 fn cores() -> Result<Cores> {
-    let allowed = sched_getaffinity(None)?;
-    let mut cores = (0..CpuSet::MAX_CPU).filter(|&core| allowed.is_set(core));
-    let (generator, forwarder) = cores.next().zip(cores.next()).ok_or("this needs two cores")?;
+    let [generator, forwarder] = two_cores()?;
     Ok(Cores { generator, forwarder })
-}
-
-fn median(mut values: Vec<f64>) -> f64 {
-    values.sort_by(f64::total_cmp);
-    values.get(values.len() / 2).copied().unwrap_or(0.0)
 }
 
 /// Millions of packets a second.
