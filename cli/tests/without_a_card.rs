@@ -115,3 +115,18 @@ fn a_port_that_fails_to_open_leaves_files_as_they_were() {
         assert_eq!(fs::read_dir(&folder).unwrap().count(), 1, "{ports}");
     }
 }
+
+#[test]
+fn zsh_completes_flags_after_ports_and_files_only_for_paths() {
+    let folder = tempdir().unwrap();
+    let status = Command::new(RINGPORT).arg("manuals").arg(folder.path()).status().unwrap();
+    assert!(status.success());
+    let script = fs::read_to_string(folder.path().join("_ringport")).unwrap();
+    assert!(script.contains("'*:ports") && script.contains(":FILE:_files'"));
+    // What follows a value's name is run as a command, so a colon in the name would be a fault.
+    let values = script.lines().filter(|line| line.starts_with("'--") && line.contains("=["));
+    for line in values {
+        let (_, action) = line.split_once("]:").unwrap().1.split_once(':').unwrap();
+        assert!(["' ", "_files' ", "("].iter().any(|known| action.starts_with(known)), "{line}");
+    }
+}

@@ -1,5 +1,6 @@
 //! `ringport manuals`: man pages and shell completions, for whoever installs the program.
 
+use std::fs;
 use std::path::PathBuf;
 
 use clap::{Arg, Command, ValueHint};
@@ -42,5 +43,8 @@ pub fn run(settings: &Settings, whole: &Command) -> Result<()> {
         clap_complete::generate_to(shell, &mut command, "ringport", &settings.folder)
             .map_err(failed)?;
     }
-    Ok(())
+    // With two colons zsh completes no flag after fwd's first port.
+    let zsh = settings.folder.join("_ringport");
+    let script = fs::read_to_string(&zsh).map_err(failed)?;
+    fs::write(zsh, script.replace("'*::ports", "'*:ports")).map_err(failed)
 }

@@ -76,22 +76,3 @@ impl Cli {
         }
     }
 }
-
-#[cfg(test)]
-mod tests {
-    use super::*;
-
-    fn value_names(command: &clap::Command) -> Vec<String> {
-        let own = command.get_arguments().filter_map(clap::Arg::get_value_names).flatten();
-        own.map(ToString::to_string)
-            .chain(command.get_subcommands().flat_map(value_names))
-            .collect()
-    }
-
-    /// In zsh's completions, what follows a colon is run as a command.
-    #[test]
-    fn no_value_has_a_colon_in_its_name() {
-        let names = value_names(&Cli::command());
-        assert!(names.len() > 50 && names.iter().all(|name| !name.contains(':')), "{names:?}");
-    }
-}
