@@ -1,4 +1,4 @@
-//! What a running forwarder takes of the host: processor time when idle, and memory.
+//! What Ringport takes of the host off the packet path: processor time and memory.
 
 use std::io::{BufRead, BufReader, Read};
 use std::path::PathBuf;
@@ -129,5 +129,12 @@ pub fn memory(bench: &mut Bench) -> Result<()> {
         &["Peak resident MiB", "Pool", "All else, rings and model too", "limit"],
         &table,
     );
+    Ok(())
+}
+
+pub fn rules(bench: &mut Bench) -> Result<()> {
+    let output = Sim::new().output(bench.ringport.with_file_name("rule-scaling"), ["rdma:mlx5_0"]);
+    println!("\n## Installing rules\n\n{}", output.stdout.trim_end());
+    bench.expect(output.status.success(), || format!("rules: they scale badly\n{}", output.stderr));
     Ok(())
 }

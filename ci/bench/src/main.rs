@@ -34,6 +34,7 @@ const SECTIONS: &[(&str, Section)] = &[
     ("c", c_interface::run),
     ("idle", footprint::idle),
     ("memory", footprint::memory),
+    ("rules", footprint::rules),
     ("software", software::run),
     ("gen", generator::cost),
     ("checksums", generator::checksums),

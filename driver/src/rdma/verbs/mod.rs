@@ -1,5 +1,6 @@
 //! The portable data path: nothing but libibverbs calls, with each completion's status checked.
 
+mod builders;
 mod rx;
 mod tx;
 
@@ -11,6 +12,15 @@ use super::sys;
 use crate::{Fault, FaultKind};
 
 const OPERATION_ERROR: u8 = 0x02;
+/// Low enough that the step between two request ids fits in an instruction.
+const SLOT_BIT: u32 = 24;
+
+/// What a failed send's completion must tell: the ring's slot from bit `SLOT_BIT` on, and the descriptor's
+/// number in the low 16 bits. Adding `request_id(1, 1)` gives the next, for a ring's worth.
+#[inline(always)]
+fn request_id(number: u32, slot: u32) -> u64 {
+    u64::from(slot) << SLOT_BIT | u64::from(number as u16)
+}
 
 /// A failed completion, in the ConnectX numbering that the direct path reports.
 #[cold]

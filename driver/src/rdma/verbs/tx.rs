@@ -9,13 +9,14 @@ use std::{ptr, slice};
 
 use ringport_pool::raw::{self, Slots};
 
-use super::{fault, refused, required};
+use super::builders::{Builders, Extent};
+use super::{SLOT_BIT, fault, refused, request_id, required};
 use crate::backend::TxPath;
 use crate::rdma::QueueSetup;
 use crate::rdma::headers::{LONGEST_HEADERS, has_long_link_header, link_len_of};
-use crate::rdma::mlx5::{self, Admission, Gather, Segment};
+use crate::rdma::mlx5::{self, Admission, Gather};
 use crate::rdma::objects::{Cq, CqShape, SendQp};
-use crate::rdma::sys::{self, ibv_cq, ibv_qp, ibv_qp_ex, ibv_send_wr, ibv_sge};
+use crate::rdma::sys::{self, ibv_cq, ibv_qp, ibv_send_wr, ibv_sge};
 use crate::rdma::tx::{Failure, Sender, TxEngine};
 use crate::rdma::tx_ring::{Checked, TxRing, pieces};
 use crate::{DropReason, Error, Features, Packet, Result};
@@ -24,70 +25,6 @@ use crate::{DropReason, Error, Features, Packet, Result};
 /// with zeros anyway, so adding some changes nothing on the wire.
 const SHORTEST_SEND: usize = 18;
 static PADDING: [u8; SHORTEST_SEND] = [0; SHORTEST_SEND];
-/// Low enough that the step between two request ids fits in an instruction.
-const SLOT_BIT: u32 = 24;
-
-/// The `ibv_wr_*` calls, which write each descriptor with no request in between.
-#[derive(Clone, Copy)]
-struct Builders {
-    qp: *mut ibv_qp_ex,
-    start: unsafe extern "C" fn(*mut ibv_qp_ex),
-    send: unsafe extern "C" fn(*mut ibv_qp_ex),
-    set_segment: unsafe extern "C" fn(*mut ibv_qp_ex, u32, u64, u32),
-    complete: unsafe extern "C" fn(*mut ibv_qp_ex) -> c_int,
-}
-
-impl Builders {
-    fn of(qp: &SendQp) -> Option<Self> {
-        // SAFETY: the QP is alive, and the call gives null if it was made without them.
-        let (qp, table) = unsafe {
-            let extended = (qp.cq.domain.context.verbs.ibv_qp_to_qp_ex)(qp.raw());
-            (extended, extended.as_ref()?)
-        };
-        let (start, complete) = (table.wr_start?, table.wr_complete?);
-        Some(Self { qp, start, send: table.wr_send?, set_segment: table.wr_set_sge?, complete })
-    }
-
-    /// Adds a request for each frame, numbered on from the QP's `wr_id`. It is a function of its
-    /// own so that all it needs stays in registers across the calls.
-    ///
-    /// # Safety
-    /// Posting has been started.
-    #[inline(never)]
-    unsafe fn add(&self, frames: &[Extent], lkey: u32) {
-        let Self { qp, send, set_segment, .. } = *self;
-        // SAFETY: the caller's promise, and the QP is alive and ours.
-        let add = |frame: &Extent| unsafe {
-            send(qp);
-            (*qp).wr_id += request_id(1, 1);
-            // Volatile, or the compiler loads them before the call above and must keep them.
-            let (address, len) =
-                (ptr::read_volatile(&frame.address), ptr::read_volatile(&frame.len));
-            set_segment(qp, lkey, address, len.into());
-        };
-        let (runs, rest) = frames.as_chunks::<16>();
-        runs.iter().for_each(|run| run.iter().for_each(add));
-        rest.iter().for_each(add);
-    }
-}
-
-/// Where a frame is: the front of its record, with the offset added to the address.
-#[derive(Clone, Copy, Default)]
-#[repr(C, align(16))]
-struct Extent {
-    address: u64,
-    len: u16,
-    _unused: [u16; 3],
-}
-
-impl Segment for Extent {
-    const FROM_RECORD: [u8; 16] = [0, 1, 2, 3, 4, 5, 6, 7, 8, 9, 10, 11, 12, 13, 14, 15];
-
-    #[inline(always)]
-    fn pointing_at(start: *const u8, len: u16, _lkey: u32) -> Self {
-        Self { address: start as u64, len, ..Self::default() }
-    }
-}
 
 struct VerbsTx {
     builders: Option<Builders>,
@@ -179,13 +116,6 @@ pub(crate) fn open(setup: &QueueSetup<'_>, index: usize) -> Result<Box<dyn TxPat
     Ok(Sender::boxed(qp, ring, engine, setup.health, setup.settings.tx_timeout))
 }
 
-/// What an error completion must tell: the ring's slot from bit `SLOT_BIT` on, and the descriptor's
-/// number in the low 16 bits. Adding `request_id(1, 1)` gives the next, for a ring's worth.
-#[inline(always)]
-fn request_id(number: u32, slot: u32) -> u64 {
-    u64::from(slot) << SLOT_BIT | u64::from(number as u16)
-}
-
 /// Whether a frame's link headers reach past what libmlx5 inlines. A card that wants them inline
 /// would discard it and report success.
 fn loses_headers(packet: &Packet) -> bool {
@@ -239,7 +169,7 @@ impl VerbsTx {
     /// Posts all of `packets` that fit if each is one plain segment, and returns how many.
     #[inline(always)]
     fn post_plain(&mut self, ring: &mut TxRing, packets: &[Packet]) -> Option<usize> {
-        let builders @ Builders { qp, start, complete, .. } = self.builders.as_ref()?;
+        let builders = self.builders.as_ref()?;
         let packets = &packets[..packets.len().min(ring.ring.room() as usize)];
         if packets.first()?.tx_checksums()
             || self.short_headers_only && packets.iter().any(loses_headers)
@@ -256,17 +186,11 @@ impl VerbsTx {
             }?;
             done += run.len();
         }
-        // SAFETY: that many extents were just written, and at least one. The QP is alive and ours,
-        // and the ring takes over the buffers just below.
-        let result = unsafe {
-            let (others, last) = slice::from_raw_parts(extents, done).split_at_unchecked(done - 1);
-            start(*qp);
-            ((**qp).wr_id, (**qp).wr_flags) = (request_id(self.posted, ring.ring.head), 0);
-            builders.add(others, self.lkey);
-            (**qp).wr_flags = sys::IBV_SEND_SIGNALED;
-            builders.add(last, self.lkey);
-            complete(*qp)
-        };
+        let first_id = request_id(self.posted, ring.ring.head);
+        // SAFETY: that many extents were just written. The QP is alive and ours, and the ring takes
+        // over the buffers just below.
+        let result =
+            unsafe { builders.post(slice::from_raw_parts(extents, done), self.lkey, first_id) };
         if result != 0 {
             self.refusal =
                 Some(Failure { fault: refused(self.posted as u16), slot: ring.ring.tail });

@@ -1,6 +1,6 @@
 //! Times the installing of 1,000 and of 10,000 flow rules, and fails if the cost of a rule grows.
 //!
-//! `ringport-sim -- target/release/examples/rule_scaling rdma:mlx5_0`
+//! It is a program of its own so that it can run on the model, or on a card.
 
 use std::process::ExitCode;
 use std::time::{Duration, Instant};
@@ -41,7 +41,7 @@ fn time(port: &Port, install: Install, size: u32) -> Result<Duration> {
 
 fn main() -> Result<ExitCode> {
     let Some(spec) = std::env::args().nth(1) else {
-        eprintln!("usage: rule_scaling PORT");
+        eprintln!("usage: rule-scaling PORT");
         return Ok(ExitCode::from(2));
     };
     let pool = Pool::builder(8192).build()?;
