@@ -221,6 +221,8 @@ impl<'a> Pair<'a> {
             };
             let (mut fits, mut batch) = (fits, vec![first]);
             batch.extend(std::iter::from_fn(|| lens.next_if(&mut fits)));
+            // A queue replaces the buffers that it gave out only when it is next polled.
+            self.receive();
             let burst = self.burst(&batch);
             self.deliver(0, burst);
         }
