@@ -65,8 +65,6 @@ impl PoolSettings {
                 format!("use --buffers {ample}, or fewer queues or a smaller rx-ring"),
             ));
         }
-        // In a small pool an idle worker's cache must not starve the others' rings.
-        let cache_size = ((buffers - rx) / (2 * workers.max(1))).clamp(1, Pool::DEFAULT_CACHE_SIZE);
         let huge_pages = match self.huge_pages {
             PagePolicy::Prefer => HugePages::Prefer,
             PagePolicy::Require => HugePages::Require,
@@ -76,10 +74,22 @@ impl PoolSettings {
         };
         let pool = Pool::builder(buffers)
             .buffer_size(self.buffer_size())
-            .cache_size(cache_size)
+            .cache_size(cache_size(buffers - rx, ample - rx, workers.max(1)))
             .huge_pages(huge_pages)
             .numa_node(numa_node(ports));
         Ok(pool.build()?)
+    }
+}
+
+/// Each worker's cache, given the buffers that the receive rings leave, and how many would be ample.
+fn cache_size(spare: usize, ample: usize, workers: usize) -> usize {
+    const LARGEST: usize = 65_536;
+    if spare >= ample {
+        // With room for all that its send rings give back, a worker never trades with the others.
+        (ample / workers).clamp(1, LARGEST)
+    } else {
+        // In a small pool an idle worker's cache must not starve the others' rings.
+        (spare / (2 * workers)).clamp(1, Pool::DEFAULT_CACHE_SIZE)
     }
 }
 

@@ -16,12 +16,12 @@ const LIBRARIES: u64 = 0x400_0000;
 /// A thread that has written this many lines in its last slice is moving packets.
 const BUSY: usize = 300;
 /// Busy time slices of each worker, before the window and in it. Each is about a lap of its rings.
-const WARM_UP: u32 = 2;
+const WARM_UP: u32 = 3;
 const WINDOW: u32 = 4;
 const TRACER: &str = "--tool=lackey --basic-counts=no --trace-mem=yes --trace-sched=yes \
     --fair-sched=yes --log-fd=1";
 /// Traced, the model is slow enough to be taken for a stalled card.
-const KEYS: &str = "rx-ring=256,tx-timeout-ms=600000";
+const KEYS: &str = "rx-ring=256,tx-ring=256,tx-timeout-ms=600000";
 const FORWARD: &str = "--queues 2 --huge-pages off --interval 0 --duration 600s";
 
 /// A name, port keys, flags, and whether the workers are meant to share a line.

@@ -155,6 +155,13 @@ impl Worker {
     }
 }
 
+/// Draws now the buffers that this thread's send rings and bursts can come to hold, so that it need
+/// not go to the shared list when the load first rises. A default cache's worth is left for others.
+fn stock_cache(pool: &Pool) {
+    let count = pool.info().cache_size.saturating_sub(Pool::DEFAULT_CACHE_SIZE);
+    pool.alloc_burst(&mut Burst::with_capacity(count), count);
+}
+
 /// The main thread's hold on a worker, which stops when this is dropped.
 pub struct Handle {
     orders: mpsc::Sender<Order>,
@@ -186,7 +193,12 @@ impl Handle {
             running: true,
         };
         let (orders, inbox) = mpsc::channel();
-        let thread = cores::spawn(core, pool, move || worker.run(&inbox))?;
+        let own = pool.clone();
+        let thread = cores::spawn(core, pool, move || {
+            stock_cache(&own);
+            drop(own);
+            worker.run(&inbox);
+        })?;
         Ok(Self { orders, signals, thread: Some(thread) })
     }
 
