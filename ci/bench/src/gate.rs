@@ -11,9 +11,9 @@ const fn case(name: &'static str, burst: u64, model: &'static str, keys: &'stati
 
 /// One row for each loop, with its instructions a packet. Lower one when its loop gets cheaper.
 const RECORDED: &[(Case, f64)] = &[
-    (case("direct", 256, "", ""), 24.9),
-    (case("direct", 32, "", ""), 41.3),
-    (case("direct", 1, "", ""), 574.5),
+    (case("direct", 256, "", ""), 24.8),
+    (case("direct", 32, "", ""), 41.1),
+    (case("direct", 1, "", ""), 572.4),
     (case("uncompressed", 256, "", ",compression=off"), 43.3),
     (case("scalar", 256, "", ",vector=off"), 59.2),
     (case("cx4", 256, "--nic cx4", ""), 65.7),

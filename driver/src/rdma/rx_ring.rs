@@ -14,6 +14,7 @@ use crate::{DropReason, Fault, Pool};
 
 pub(crate) const LENGTH_ERROR: u8 = 0x01;
 pub(crate) const FLUSHED: u8 = 0x05;
+const MOST_DRAWN: u32 = 256;
 
 /// How a ring's buffers are shared out among descriptors. All but `segment` are powers of two.
 #[derive(Clone, Copy, Debug)]
@@ -72,12 +73,13 @@ impl RxRing {
         }
     }
 
-    /// Fills whole descriptors' worth of slots from the pool, up to the array's end, and returns
-    /// the index of the first and how many. The caller must post them.
+    /// Fills whole descriptors' worth of slots from the pool, up to the array's end and few enough
+    /// to stay in the cache, and returns the index of the first and how many. The caller posts them.
     #[inline(always)]
     pub fn draw(&mut self) -> (usize, usize) {
         let whole = !(self.geometry.group as usize - 1);
-        let (head, wanted) = (self.ring.head, self.ring.room() as usize & whole);
+        let most = self.geometry.group.max(MOST_DRAWN);
+        let (head, wanted) = (self.ring.head, self.ring.room().min(most) as usize & whole);
         let (slots, pool) = self.ring.run_and_pool(head, wanted);
         let taken = raw::take(pool, slots);
         let count = taken & whole;
