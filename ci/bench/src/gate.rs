@@ -17,9 +17,9 @@ const RECORDED: &[(Case, f64)] = &[
     (case("uncompressed", 256, "", ",compression=off"), 43.3),
     (case("scalar", 256, "", ",vector=off"), 59.2),
     (case("cx4", 256, "--nic cx4", ""), 65.7),
-    (case("verbs", 256, "", ",mode=verbs"), 348.9),
+    (case("verbs", 256, "", ",mode=verbs"), 349.0),
     (case("inline", 256, "", ",inline=128"), 165.9),
-    (case("chains", 256, "--nic cx6 --mtu 9000", ",chains=scatter"), 206.5),
+    (case("chains", 256, "--nic cx6 --mtu 9000", ",chains=scatter"), 200.3),
 ];
 
 fn has_avx2() -> bool {
