@@ -14,7 +14,7 @@ use super::rx_ring::RxRing;
 use super::sys;
 use crate::backend::RxPath;
 use crate::counters::Counters;
-use crate::{Burst, DropReason, Error, Fault, Result};
+use crate::{Burst, Error, Fault, Result};
 
 /// What one poll delivered.
 #[derive(Default)]
@@ -38,8 +38,8 @@ pub(crate) trait RxEngine: Send + 'static {
     fn poll(&mut self, ring: &mut RxRing, out: &mut [Buffer], polled: &mut Polled)
     -> Option<Fault>;
 
-    /// Empties the CQ of a stopped queue, and returns how many frames were in it.
-    fn discard(&mut self) -> u64;
+    /// Empties the CQ of a stopped queue, and tells `lost` of each frame or error that was in it.
+    fn discard(&mut self, lost: impl FnMut(Option<Fault>));
 
     /// Asks for a wake-up on the next completion, after `wakeups` more were read. Returns whether
     /// there is none waiting already.
@@ -156,7 +156,7 @@ impl<E: RxEngine> Receiver<E> {
             Err(error) if !self.wq.cq.domain.context.is_gone() => return Err(error),
             _ => self.state = State::Stopped,
         }
-        self.ring.counters.dropped(DropReason::RxClosed, self.engine.discard());
+        self.engine.discard(|fault| self.ring.discarded(fault));
         // SAFETY: the WQ is in reset, or the kernel has destroyed it.
         unsafe { self.ring.ring.reset() };
         Ok(())

@@ -129,6 +129,18 @@ impl RxRing {
         (1..=self.ring.len()).contains(&used) && len <= used * self.geometry.segment
     }
 
+    /// Counts a frame, or an error, that was still unread when its queue stopped.
+    #[cold]
+    pub fn discarded(&self, fault: Option<Fault>) {
+        let reason = match fault.map(|fault| fault.syndrome) {
+            None => DropReason::RxClosed,
+            Some(FLUSHED) => return,
+            Some(LENGTH_ERROR) => DropReason::RxTooLong,
+            Some(_) => DropReason::RxError,
+        };
+        self.counters.dropped(reason, 1);
+    }
+
     /// Counts an error completion. Returns the fault that halted the queue, unless it goes on.
     #[cold]
     pub fn failed(&mut self, fault: Fault) -> Option<Fault> {

@@ -80,6 +80,26 @@ fn queues_work_on_after_their_port_is_dropped_and_count_what_they_abandon() {
 }
 
 #[test]
+fn errors_that_were_never_read_keep_their_own_reasons() {
+    on_each_path(Sim::new().mtu(9000), |model, path| {
+        let pool = pool(4096).build().unwrap();
+        let spec = format!("rdma:mlx5_0,receive=all,chains=off,{path}");
+        let (port, queues) = Port::builder(spec).open(&pool).unwrap();
+        for len in [60, 3000, 60, 3000, 60] {
+            model.inject(0, &Flow::new().frame(0, len));
+        }
+        model.step();
+        model.fault("receive-error");
+        model.inject(0, &Flow::new().frame(0, 60));
+        model.step();
+        model.while_running(|| drop(queues));
+        let drops = port.stats().rx.drops;
+        let reasons = [DropReason::RxClosed, DropReason::RxTooLong, DropReason::RxError];
+        assert_eq!(reasons.map(|reason| drops.get(reason)), [3, 2, 1]);
+    });
+}
+
+#[test]
 fn buffers_that_the_card_will_not_give_up_are_never_reused() {
     on_each_path(Sim::new(), |model, path| {
         let pool = pool(64).build().unwrap();

@@ -18,7 +18,7 @@ use super::wqe::Data;
 use super::{barrier, expose, unexpected};
 use crate::rdma::objects::{Cq, CqShape, WorkQueue};
 use crate::rdma::rx::{Polled, Receiver, RxEngine, Unsteered};
-use crate::rdma::rx_ring::{FLUSHED, RxRing};
+use crate::rdma::rx_ring::RxRing;
 use crate::rdma::{QueueSetup, sys};
 use crate::{Fault, Features, Result};
 
@@ -439,14 +439,13 @@ impl<K: Kernel, const CHAINS: bool, const EXTRAS: bool> RxEngine for DirectRx<K,
         fault
     }
 
-    fn discard(&mut self) -> u64 {
-        let is_frame = |_: &Self, arrival: Result<Arrival<'_>, Fault>| match arrival {
-            Ok(arrival) => u32::from_be(arrival.mini.byte_cnt) & strided::FILLER == 0,
-            Err(fault) => fault.syndrome != FLUSHED,
+    fn discard(&mut self, mut lost: impl FnMut(Option<Fault>)) {
+        let mut tell = |_: &Self, arrival: Result<Arrival<'_>, Fault>| match arrival {
+            Ok(arrival) if u32::from_be(arrival.mini.byte_cnt) & strided::FILLER != 0 => {}
+            arrival => lost(arrival.err()),
         };
-        let frames = std::iter::from_fn(|| self.next(is_frame)).filter(|&frame| frame).count();
+        while self.next(&mut tell).is_some() {}
         self.cq.publish();
-        frames as u64
     }
 
     fn arm(&mut self, wakeups: u32) -> io::Result<bool> {

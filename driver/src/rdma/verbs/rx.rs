@@ -311,13 +311,11 @@ impl RxEngine for VerbsRx {
         halted
     }
 
-    fn discard(&mut self) -> u64 {
-        let mut frames = 0;
-        self.each(|completion| {
-            frames += u64::from(completion.status != sys::IBV_WC_WR_FLUSH_ERR);
+    fn discard(&mut self, mut lost: impl FnMut(Option<Fault>)) {
+        self.each(|Completion { status, detail, .. }| {
+            lost((status != sys::IBV_WC_SUCCESS).then(|| fault(status, detail, 0)));
             true
         });
-        frames
     }
 
     fn arm(&mut self, _wakeups: u32) -> io::Result<bool> {
