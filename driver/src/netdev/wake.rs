@@ -2,10 +2,11 @@
 
 use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
 
-use rustix::event::{EventfdFlags, epoll, eventfd};
+use rustix::event::{EventfdFlags, eventfd};
 
 use super::sys::During;
 use crate::Result;
+use crate::waker::Watcher;
 
 /// Readable for good once it has rung.
 pub(super) struct Bell(OwnedFd);
@@ -24,21 +25,20 @@ impl Bell {
 
 /// Readable while one of a queue's sockets is, and once the interface is gone.
 pub(crate) struct Waker {
-    epoll: OwnedFd,
+    watcher: Watcher,
     sockets_watched: usize,
 }
 
 impl Waker {
     pub(super) fn new(removal: &Bell) -> Result<Self> {
-        let epoll = epoll::create(epoll::CreateFlags::CLOEXEC).during("make an epoll set")?;
-        let waker = Self { epoll, sockets_watched: 0 };
+        let watcher = Watcher::new().during("make an epoll set")?;
+        let waker = Self { watcher, sockets_watched: 0 };
         waker.add(removal.0.as_fd())?;
         Ok(waker)
     }
 
     fn add(&self, fd: BorrowedFd<'_>) -> Result<()> {
-        let (tag, events) = (epoll::EventData::new_u64(0), epoll::EventFlags::IN);
-        epoll::add(&self.epoll, fd, tag, events).during("watch a socket")
+        self.watcher.watch(fd).during("watch a socket")
     }
 
     /// Watches `sockets`, which are the same at each call. Put off until the first sleep, since
@@ -54,6 +54,6 @@ impl Waker {
 
 impl AsFd for Waker {
     fn as_fd(&self) -> BorrowedFd<'_> {
-        self.epoll.as_fd()
+        self.watcher.as_fd()
     }
 }
