@@ -29,6 +29,8 @@ struct Reported {
     link_up: bool,
     removal: bool,
     missed: Missed,
+    /// Follows the event that it explains.
+    warning: Option<String>,
 }
 
 /// Shared by the port and its receive queues, so that traffic flows while any of them lives.
@@ -37,6 +39,8 @@ pub(crate) struct RdmaControl {
     domain: Arc<Domain>,
     device: RdmaDevice,
     health: Arc<Health>,
+    /// The longest frame that the receive rings take.
+    longest_frame: usize,
     reported: Mutex<Reported>,
 }
 
@@ -46,6 +50,7 @@ impl RdmaControl {
         domain: &Arc<Domain>,
         device: &RdmaDevice,
         health: &Arc<Health>,
+        longest_frame: usize,
         steer: impl FnOnce() -> Result<Option<Steering>>,
     ) -> Result<Self> {
         let mut missed = Missed { last: None, total: 0 };
@@ -57,7 +62,8 @@ impl RdmaControl {
             domain: domain.clone(),
             device: device.clone(),
             health: health.clone(),
-            reported: Mutex::new(Reported { link_up, removal: false, missed }),
+            longest_frame,
+            reported: Mutex::new(Reported { link_up, removal: false, missed, warning: None }),
         })
     }
 
@@ -94,9 +100,19 @@ impl RdmaControl {
         None
     }
 
-    fn mtu_event(&self) -> Option<Event> {
+    fn mtu_event(&self, reported: &mut Reported) -> Option<Event> {
         let mtu = netdev::attribute(self.device.interface.as_deref()?, "mtu")?;
-        self.health.set_mtu(mtu).then_some(Event::Mtu(mtu))
+        if !self.health.set_mtu(mtu) {
+            return None;
+        }
+        let longest = self.longest_frame;
+        if self.steering.is_some() && self.health.longest_frame() > longest {
+            reported.warning = Some(format!(
+                "the receive rings take frames of up to {longest} bytes, and drop longer ones as \
+                 rx_too_long; to receive those, open the port again or restart the program"
+            ));
+        }
+        Some(Event::Mtu(mtu))
     }
 }
 
@@ -113,7 +129,8 @@ impl Control for RdmaControl {
 
     fn poll_event(&self) -> Option<Event> {
         let mut reported = self.reported();
-        if let Some(event) = self.device_event(&mut reported) {
+        let warning = reported.warning.take().map(Event::Warning);
+        if let Some(event) = warning.or_else(|| self.device_event(&mut reported)) {
             return Some(event);
         }
         // The fatal event can be lost.
@@ -125,7 +142,7 @@ impl Control for RdmaControl {
         }
         // At line rate the counter wraps in half a minute, which may be between two calls of stats.
         self.missed(&mut reported);
-        self.mtu_event()
+        self.mtu_event(&mut reported)
     }
 
     fn add_drops(&self, drops: &mut Drops) {

@@ -97,7 +97,8 @@ impl Backend for Settings {
             (0..config.tx_total()).map(|index| open_tx(&setup, index)).collect::<Result<_>>()?;
         let rx: Vec<_> =
             (0..config.rx_total()).map(|index| open_rx(&setup, index)).collect::<Result<_>>()?;
-        let control = Arc::new(RdmaControl::new(&domain, &device, &health, || {
+        let longest_frame = plan.geometry.longest_frame();
+        let control = Arc::new(RdmaControl::new(&domain, &device, &health, longest_frame, || {
             let queues: Vec<_> = rx.iter().map(|queue| queue.work_queue()).collect();
             (!queues.is_empty()).then(|| Steering::new(&setup, queues, mac)).transpose()
         })?);

@@ -105,12 +105,16 @@ fn the_port_follows_its_interface_s_mtu() {
         let mut rig = Rig::open(model, path);
         let frames = rig.frames([1518, 1519, 2018, 4000]);
         assert_same(&rig.send_all(rig.packets(&frames)), &frames[..1]);
-        for (mtu, fitting) in [(9000, 4), (2000, 3), (1501, 2)] {
+        for (mtu, fitting, outgrows) in
+            [(9000, 4, true), (2031, 3, true), (2030, 3, false), (1501, 2, false)]
+        {
             model.set_mtu(0, mtu);
-            assert_eq!(
-                (rig.port.poll_event(), rig.port.poll_event()),
-                (Some(Event::Mtu(mtu)), None)
-            );
+            assert_eq!(rig.port.poll_event(), Some(Event::Mtu(mtu)));
+            if outgrows {
+                let Some(Event::Warning(text)) = rig.port.poll_event() else { panic!("{mtu}") };
+                assert!(text.contains("2048 bytes") && text.contains("open the port"), "{text}");
+            }
+            assert_eq!(rig.port.poll_event(), None);
             assert_same(&rig.send_all(rig.packets(&frames)), &frames[..fitting]);
         }
         // The receive ring keeps its shape, so a frame that outgrows it is counted and never cut.
@@ -119,7 +123,7 @@ fn the_port_follows_its_interface_s_mtu() {
         assert_same(&rig.recv_frames(8), &frames[..3]);
         assert_eq!(
             (rig.dropped(DropReason::RxTooLong), rig.dropped(DropReason::TxTooLong)),
-            (1, 6)
+            (1, 7)
         );
         rig.finish();
     });
