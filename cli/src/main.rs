@@ -20,7 +20,7 @@ use std::process::ExitCode;
 use clap::Parser;
 
 fn main() -> ExitCode {
-    allow_closing_removed_devices();
+    set_library_defaults();
     match commands::Cli::parse().run() {
         Ok(()) => ExitCode::SUCCESS,
         Err(failure) => {
@@ -30,12 +30,19 @@ fn main() -> ExitCode {
     }
 }
 
-/// Without this variable libibverbs keeps its memory for the objects of a device that is gone.
+/// Sets what libibverbs and libmlx5 take only from the environment, unless the user has.
 #[allow(unsafe_code)]
-fn allow_closing_removed_devices() {
-    const NAME: &str = "RDMAV_ALLOW_DISASSOC_DESTROY";
-    if std::env::var_os(NAME).is_none() {
-        // SAFETY: the program has started no other thread yet.
-        unsafe { std::env::set_var(NAME, "1") };
+fn set_library_defaults() {
+    let defaults = [
+        // Without this libibverbs keeps its memory for the objects of a device that is gone.
+        ("RDMAV_ALLOW_DISASSOC_DESTROY", "1"),
+        // An uncached doorbell needs no store fence. DPDK makes the same choice for each processor.
+        ("MLX5_SHUT_UP_BF", if cfg!(target_arch = "x86_64") { "1" } else { "0" }),
+    ];
+    for (name, value) in defaults {
+        if std::env::var_os(name).is_none() {
+            // SAFETY: the program has started no other thread yet.
+            unsafe { std::env::set_var(name, value) };
+        }
     }
 }

@@ -18,15 +18,13 @@ const DIRECT: Row = Row {
     model: "--nic cx5",
     keys: ",mode=direct",
     testpmd: Some(""),
-    bursts: &[(256, Some(29.0)), (32, Some(42.0)), (8, None), (4, None)],
+    bursts: &[(256, Some(29.0)), (32, Some(42.0)), (8, None), (4, None), (1, None)],
 };
 const MOST_DESCRIPTOR_BYTES: f64 = 18.0;
 const UNLIMITED: &[(u64, Option<f64>)] = &[(256, None), (32, None)];
 
 const ROWS: &[Row] = &[
     DIRECT,
-    // testpmd's vector path receives nothing in bursts of under four.
-    Row { testpmd: Some(",rx_vec_en=0"), bursts: &[(1, None)], ..DIRECT },
     Row {
         name: "direct cx4",
         model: "--nic cx4",

@@ -13,8 +13,8 @@ const fn case(name: &'static str, burst: u64, model: &'static str, keys: &'stati
 const RECORDED: &[(Case, f64)] = &[
     (case("direct", 256, "", ""), 24.8),
     (case("direct", 32, "", ""), 41.1),
-    (case("direct", 1, "", ""), 572.4),
-    (case("uncompressed", 256, "", ",compression=off"), 43.3),
+    (case("direct", 1, "", ""), 570.4),
+    (case("uncompressed", 256, "", ",compression=off"), 43.2),
     (case("scalar", 256, "", ",vector=off"), 59.2),
     (case("cx4", 256, "--nic cx4", ""), 65.7),
     (case("verbs", 256, "", ",mode=verbs"), 349.0),

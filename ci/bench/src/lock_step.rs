@@ -29,11 +29,20 @@ pub struct Case {
     pub flags: &'static str,
     /// Whether a count takes in atomics and the cache lines touched, which is slower.
     pub cold: bool,
+    /// Whether the doorbell is write-combined. On x86-64 both forwarders choose an uncached one.
+    pub write_combined: bool,
 }
 
 impl Case {
-    pub const PLAIN: Self =
-        Self { name: "plain", burst: 256, model: "", keys: "", flags: "", cold: false };
+    pub const PLAIN: Self = Self {
+        name: "plain",
+        burst: 256,
+        model: "",
+        keys: "",
+        flags: "",
+        cold: false,
+        write_combined: false,
+    };
 
     pub fn label(&self) -> String {
         format!("{}, burst {}", self.name, self.burst)
@@ -81,6 +90,7 @@ fn model(case: &Case, name: &str, packets: u64) -> Sim {
     Sim::new()
         .options(["--lock-step", &case.burst.to_string(), "--packets", &packets.to_string()])
         .options(case.model.split_whitespace())
+        .env("MLX5_SHUT_UP_BF", if case.write_combined { "0" } else { "1" })
         // Its scalar receive wraps the consumer index at 16 bits, which stops a strict card.
         .options((name == Forwarder::Testpmd.name()).then_some("--lenient"))
 }
@@ -139,7 +149,7 @@ impl Forwarder {
     fn with_command<T>(
         self,
         bench: &Bench,
-        &Case { burst, keys, flags, .. }: &Case,
+        &Case { burst, keys, flags, write_combined, .. }: &Case,
         run: impl FnOnce(&Path, &[&str]) -> Result<T>,
     ) -> Result<T> {
         match self {
@@ -153,7 +163,10 @@ impl Forwarder {
                 let status = fs::read_to_string("/proc/self/status")?;
                 let cores = status.lines().find_map(|line| line.strip_prefix("Cpus_allowed_list:"));
                 let cores = cores.ok_or("the kernel lists no cores")?.trim();
-                let options = TESTPMD.replace("{keys}", keys);
+                // Its vector path receives nothing in bursts of under four.
+                let scalar = if burst < 4 { ",rx_vec_en=0" } else { "" };
+                let doorbell = if write_combined { ",sq_db_nc=0" } else { "" };
+                let options = TESTPMD.replace("{keys}", &format!("{keys}{scalar}{doorbell}"));
                 let words =
                     format!("--lcores 0@({cores}),1@({cores}) {options} --burst={burst} {flags}");
                 run(Path::new("dpdk-testpmd"), &words.split_whitespace().collect::<Vec<_>>())

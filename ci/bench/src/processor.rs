@@ -5,7 +5,7 @@ use crate::lock_step::{self, Case, Count};
 
 const PLAIN: Case = Case { name: "64 bytes", cold: true, ..Case::PLAIN };
 const IMIX: Case = Case { name: "IMIX", model: "--size imix", ..PLAIN };
-const CASES: [Case; 7] = [
+const CASES: [Case; 8] = [
     PLAIN,
     Case { burst: 32, ..PLAIN },
     Case { burst: 8, ..PLAIN },
@@ -13,12 +13,8 @@ const CASES: [Case; 7] = [
     Case { burst: 1, ..PLAIN },
     IMIX,
     Case { burst: 32, ..IMIX },
+    Case { name: "write-combined doorbell", burst: 32, write_combined: true, ..PLAIN },
 ];
-
-/// testpmd's vector path receives nothing in bursts of under four.
-fn for_testpmd(case: &Case) -> Case {
-    Case { keys: if case.burst < 4 { ",rx_vec_en=0" } else { "" }, ..*case }
-}
 
 fn cells(count: &Count) -> [String; 4] {
     let per_burst = |total| format!("{:.2}", count.per_packet(total) * count.window.burst as f64);
@@ -34,12 +30,12 @@ fn cells(count: &Count) -> [String; 4] {
 pub fn run(bench: &mut Bench) -> Result<()> {
     let cases: Vec<Case> = CASES.into_iter().filter(|case| bench.wants(&case.label())).collect();
     let counts = in_parallel(&cases, |case| {
-        (lock_step::ringport(bench, case), lock_step::testpmd(bench, &for_testpmd(case)))
+        (lock_step::ringport(bench, case), lock_step::testpmd(bench, case))
     });
     let mut table = Vec::new();
     for (case, (ours, theirs)) in cases.iter().zip(counts) {
         let (label, ours, theirs) = (case.label(), ours?, theirs?);
-        let [our_cycles, their_cycles, ratio] = lock_step::cycles(bench, case, &for_testpmd(case))?;
+        let [our_cycles, their_cycles, ratio] = lock_step::cycles(bench, case, case)?;
         for (what, leads) in [
             ("cycles", ratio < 1.0),
             ("cache lines", ours.lines() < theirs.lines()),
@@ -47,9 +43,10 @@ pub fn run(bench: &mut Bench) -> Result<()> {
         ] {
             bench.expect(leads, || format!("{label}: more {what} than testpmd"));
         }
-        // testpmd has the register mapped uncached, and so does without the second.
-        bench.expect(ours.profile.store_fences == 2 * ours.window.doorbells, || {
-            format!("{label}: not one store fence on each side of each doorbell")
+        // Too few would be a bug on a card, and too many a waste.
+        let each = if case.write_combined { 2 } else { 0 };
+        bench.expect(ours.profile.store_fences == each * ours.window.doorbells, || {
+            format!("{label}: not {each} store fences for each doorbell")
         });
         let mut row = vec![label, format!("{our_cycles:.1} / {their_cycles:.1}")];
         row.push(format!("{ratio:.2}"));

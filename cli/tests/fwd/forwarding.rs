@@ -2,7 +2,7 @@ use ringport_sim::Sim;
 use serde_json::{Value, json};
 
 use crate::lab::RINGPORT;
-use crate::run::{PORTS, alone, have_verbs, on_model, ports};
+use crate::run::{Forwarder, PORTS, alone, have_verbs, on_model, ports};
 
 #[test]
 fn list_shows_the_models_cards_and_how_to_open_them() {
@@ -179,6 +179,23 @@ fn traces_and_ring_dumps_are_printed() {
     assert!(messages.contains("  0000  02 52 50 00 00 00 02 52 50 ff 00 00 08 00"), "{messages}");
     for side in ["rx", "tx"] {
         assert_eq!(messages.matches(&format!(": {side} queue 0: ")).count(), 2, "{messages}");
+    }
+}
+
+#[test]
+fn the_doorbell_is_uncached_on_x86_64_unless_the_user_says_otherwise() {
+    if !have_verbs() {
+        return;
+    }
+    for (value, uncached) in
+        [(None, cfg!(target_arch = "x86_64")), (Some("0"), false), (Some("1"), true)]
+    {
+        let variables = value.map(|value| ("MLX5_SHUT_UP_BF", value));
+        let (model, arguments) = (Some("--wire source --feed 0"), format!("{PORTS} --count 1000"));
+        let run = Forwarder::start_with(model, &arguments, variables.as_slice()).wait().lossless();
+        let seen = run.model().ports[1];
+        assert_eq!(seen.sent, 1000);
+        assert_eq!(seen.uncached_doorbells, if uncached { seen.doorbells } else { 0 });
     }
 }
 

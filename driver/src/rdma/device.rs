@@ -4,9 +4,9 @@
 //! the kernel demands: rules, QPs, tables, WQs, CQs, the MR, the PD, the context, the pool.
 
 use std::ffi::{CStr, c_int};
-use std::io;
 use std::ptr::{self, NonNull};
 use std::sync::Arc;
+use std::{env, io};
 
 use ringport_pool::raw;
 
@@ -21,6 +21,8 @@ pub(crate) struct Context {
     pub caps: sys::ibv_device_attr_ex,
     /// libmlx5 and what it says of the card, if the card is one of its own.
     pub mlx5: Option<(&'static Mlx5, sys::mlx5dv_context)>,
+    /// Whether libmlx5 maps the send doorbells uncached, and not write-combined.
+    pub uncached_doorbells: bool,
 }
 
 // SAFETY: libibverbs allows calls on one context from any thread.
@@ -35,9 +37,11 @@ impl Context {
     pub fn open(device: &RdmaDevice) -> Result<Self> {
         let verbs = Verbs::get()?;
         protect_from_fork(verbs);
-        let raw = open_by_name(verbs, &device.name)?;
+        // libmlx5 reads this as it opens the device, and has no call that tells what it chose.
+        let uncached_doorbells = env::var_os("MLX5_SHUT_UP_BF").is_some_and(|value| value != "0");
+        let (raw, port) = (open_by_name(verbs, &device.name)?, device.port);
         let mut context =
-            Self { verbs, raw, port: device.port, caps: Default::default(), mlx5: None };
+            Self { verbs, raw, port, caps: Default::default(), mlx5: None, uncached_doorbells };
         // SAFETY: the context is open, and the structure is of the size given.
         let queried = unsafe {
             extended_op!(raw.as_ptr(), query_device_ex).and_then(|query| {

@@ -133,6 +133,32 @@ fn missing_privileges_are_named() {
     }
 }
 
+/// A write-combined doorbell that was taken for an uncached one would linger in the processor.
+#[test]
+fn the_doorbell_goes_unflushed_only_where_libmlx5_has_mapped_it_uncached() {
+    let with = |value| Sim::new().env("MLX5_SHUT_UP_BF", value);
+    for (sim, uncached) in [
+        (Sim::new(), false),
+        (Sim::new().nic(Nic::Vf), false),
+        (with("0"), false),
+        (with("1"), true),
+        (with("1").nic(Nic::Vf), true),
+        (with("00"), true),
+        (with("off"), true),
+        (with(""), true),
+    ] {
+        sim.run(|model| {
+            let mut rig = Rig::open(model, VECTOR);
+            let frames = rig.frames([60]);
+            assert_same(&rig.send_all(rig.packets(&frames)), &frames);
+            let (seen, dump) = (model.counters(0), rig.tx.dump());
+            assert_eq!(seen.uncached_doorbells, if uncached { seen.doorbells } else { 0 });
+            assert_eq!(dump.contains("uncached doorbell"), uncached, "{dump}");
+            rig.finish();
+        });
+    }
+}
+
 #[test]
 fn layouts_that_the_environment_changes_are_honoured_or_avoided() {
     for sim in [

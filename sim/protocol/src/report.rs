@@ -167,6 +167,8 @@ counters! {
         descriptor_bytes: u64,
         /// Send doorbells seen. Exact in lock-step; otherwise one may hide an earlier one.
         doorbells: u64,
+        /// Those through a register that was mapped uncached, and not write-combined.
+        uncached_doorbells: u64,
         /// Completions written for sends.
         send_completions: u64,
         /// Completions written for receives.

@@ -41,7 +41,18 @@ barrier! {
     write_combining, x86_64: "sfence", aarch64: "dsb st"
 }
 
-/// Writes a doorbell register after its record, and makes sure that the write leaves the CPU.
+/// Writes an uncached doorbell register after its record. Such a write needs no push.
+///
+/// # Safety
+/// `register` is a mapped doorbell register.
+#[inline(always)]
+pub(super) unsafe fn ring_uncached(register: *mut u64, value: u64) {
+    to_device();
+    // SAFETY: the caller's promise. One aligned store is whole even on a shared register.
+    unsafe { register.write_volatile(value) };
+}
+
+/// Writes any doorbell register after its record, and makes sure that the write leaves the CPU.
 ///
 /// # Safety
 /// `register` is a mapped doorbell register.

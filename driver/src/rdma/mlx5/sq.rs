@@ -28,6 +28,7 @@ pub(super) struct SendRing {
     register: *mut u64,
     /// The register has two halves, used in turn; this is the distance, which may be 0.
     half: usize,
+    uncached: bool,
 }
 
 // SAFETY: the memory belongs to a QP that the ring's one owner keeps alive.
@@ -57,6 +58,7 @@ impl SendRing {
             record: found.dbrec.wrapping_add(1),
             register: found.bf.reg.cast(),
             half,
+            uncached: qp.cq.domain.context.uncached_doorbells,
         })
     }
 
@@ -172,7 +174,12 @@ impl SendRing {
             }
             barrier::to_device();
             self.record.write_volatile((self.head & 0xffff).to_be());
-            barrier::ring(self.register, self.newest.cast::<u64>().read());
+            let doorbell = self.newest.cast::<u64>().read();
+            if self.uncached {
+                barrier::ring_uncached(self.register, doorbell);
+            } else {
+                barrier::ring(self.register, doorbell);
+            }
         }
         self.register = self.register.map_addr(|address| address ^ self.half);
     }
@@ -185,7 +192,9 @@ impl SendRing {
     pub fn describe(&self) -> String {
         let (qpn, size) = (self.qpn >> 8, self.size());
         let (head, tail) = (self.head & 0xffff, self.tail & 0xffff);
-        let mut text = format!("QP {qpn:#x}: {size} blocks, head {head}, tail {tail}");
+        let register = if self.uncached { "uncached" } else { "write-combined" };
+        let mut text =
+            format!("QP {qpn:#x}: {size} blocks, head {head}, tail {tail}, {register} doorbell");
         if head != tail {
             text.push_str("\noldest descriptor:");
             let start = (self.tail & self.mask) as usize * BLOCK;

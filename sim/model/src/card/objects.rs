@@ -28,6 +28,8 @@ pub struct Context {
     pub trapped_pages: Vec<(usize, usize)>,
     pub events: Option<EventFile>,
     pub blue_flame: bool,
+    /// Which register pages the program has mapped uncached.
+    pub uncached_pages: [bool; REGISTER_PAGES],
     /// Whether its device was removed. It stays so when the device returns.
     pub orphaned: bool,
 }
@@ -139,6 +141,7 @@ impl Card {
             trapped_pages: Vec::new(),
             events: None,
             blue_flame: false,
+            uncached_pages: [false; REGISTER_PAGES],
             orphaned: false,
         };
         self.clock.write_conversion(context.conversion_page());

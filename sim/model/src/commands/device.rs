@@ -18,6 +18,8 @@ use ringport_sim_protocol::machine;
 /// In a mask of queue pair types.
 const RAW_PACKET: u32 = 1 << 8;
 const MANY: u32 = 1 << 17;
+/// The `mmap` command for a register page that is not write-combined.
+const MAP_UNCACHED: usize = 3;
 
 /// libmlx5 asks for DevX first, and does without when it is refused.
 pub fn refuse_devx(call: &Call<'_>) -> Result<(), c_int> {
@@ -144,14 +146,17 @@ impl Card {
         let context = &mut self.contexts[context];
         let (command, index) = ((offset / PAGE) >> 8, (offset / PAGE) & 0xff);
         let trapped = self.lock_step.is_some();
+        if command == MAP_UNCACHED && index < REGISTER_PAGES {
+            context.uncached_pages[index] = true;
+        }
         match command {
             _ if length != PAGE => Err(libc::EINVAL),
-            0 | 2 | 3 if index < REGISTER_PAGES && trapped => {
+            0 | 2 | MAP_UNCACHED if index < REGISTER_PAGES && trapped => {
                 let address = context.pages.map(index * PAGE, PAGE, libc::PROT_READ)?;
                 context.trapped_pages.push((address, index));
                 Ok(address)
             }
-            0 | 2 | 3 if index < REGISTER_PAGES => {
+            0 | 2 | MAP_UNCACHED if index < REGISTER_PAGES => {
                 context.pages.map(index * PAGE, PAGE, libc::PROT_READ | libc::PROT_WRITE)
             }
             5 => context.pages.map(CLOCK_PAGE * PAGE, PAGE, libc::PROT_READ),

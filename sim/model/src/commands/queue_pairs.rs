@@ -182,6 +182,7 @@ impl Card {
             number,
             register,
             register_page,
+            register_is_uncached: context.uncached_pages[register_page],
         })
     }
 

@@ -65,6 +65,7 @@ pub struct SendQueue {
     /// Its doorbell register: two halves, or one word on a card without BlueFlame.
     pub register: Region,
     pub register_page: usize,
+    pub register_is_uncached: bool,
     pub progress: Progress,
 }
 
@@ -150,6 +151,7 @@ impl SendQueue {
         for half in (0..self.register.len()).step_by(REGISTER_HALF) {
             if let Some(bytes) = self.register.take_register(half) {
                 port.counters.doorbells += 1;
+                port.counters.uncached_doorbells += u64::from(self.register_is_uncached);
                 if !log.lenient {
                     self.ring_doorbell(Control(bytes), log);
                 }
