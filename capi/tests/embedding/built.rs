@@ -16,7 +16,8 @@ pub const STRICT: &str = "-Wall -Wextra -Werror";
 static BUILT: LazyLock<PathBuf> = LazyLock::new(|| {
     let folder = env::current_exe().unwrap().ancestors().nth(2).unwrap().to_owned();
     let profile = folder.file_name().unwrap().to_str().unwrap().replace("debug", "dev");
-    let targets = "-p ringport -p ringport-capi --lib --examples --features ringport/smoltcp";
+    // Fewer crates would give their dependencies other features, and build them all again.
+    let targets = "--workspace --lib --examples";
     let mut cargo = Command::new(env!("CARGO"));
     cargo.args(["build", "--profile", &profile]).args(targets.split(' '));
     succeed(cargo.arg("--target-dir").arg(folder.parent().unwrap()).current_dir(CAPI));
