@@ -5,9 +5,13 @@ RELEASE := $(TARGET)/release
 # Every target shares one optimised build of the model.
 export RINGPORT_SIM := $(abspath $(RELEASE))/ringport-sim
 SCRIPTS = $(shell grep -rIlE '^.!/.*\b(ba)?sh$$' .ci ci)
+TEST_LOOM = RUSTFLAGS="--cfg loom" cargo test --locked --target-dir $(TARGET)/loom \
+	-p ringport-pool --lib loom
+BUILD_GATE = cargo build --locked --release -p ringport-bench -p ringport-cli \
+	--bin ringport-bench --bin ringport
 
 .PHONY: run release model bench soak test test-workspace test-loom test-asan test-cost lint
-.PHONY: dist install deb check-package check-arm record-api
+.PHONY: build-later-tests dist install deb check-package check-arm record-api
 .NOTPARALLEL:
 
 # A generator, the forwarder on the model of a ConnectX, and a sink, for a few seconds.
@@ -69,8 +73,7 @@ record-api:
 	RECORD_API=1 cargo test --locked -p ringport-capi --test compatibility as_listed
 
 test-loom:
-	RUSTFLAGS="--cfg loom" cargo test --locked --release --target-dir $(TARGET)/loom \
-		-p ringport-pool --lib loom
+	$(TEST_LOOM)
 
 test-asan: model
 	ci/sanitize
@@ -78,8 +81,14 @@ test-asan: model
 # Fails when the release build's instructions a packet have risen by 5%.
 test-cost: model
 	@ci/setup test
-	cargo build --locked --release -p ringport-bench -p ringport-cli
+	$(BUILD_GATE)
 	$(RELEASE)/ringport-bench gate
+
+# What the last three build, so that CI can have it done while the first tests wait.
+build-later-tests:
+	$(TEST_LOOM) --no-run
+	ci/sanitize --no-run
+	$(BUILD_GATE)
 
 lint:
 	@ci/setup lint
