@@ -4,7 +4,7 @@ use std::process::{Child, Command, Stdio};
 use std::time::{Duration, Instant};
 use std::{fs, io, thread};
 
-use rustix::process::{Pid, Signal, kill_process};
+use rustix::process::{Pid, Signal, WaitId, WaitIdOptions, kill_process, waitid};
 
 use super::Cores;
 use crate::bench::{Bench, Result};
@@ -91,6 +91,19 @@ impl Forwarder {
         let Some(status) = self.child.try_wait()? else { return Ok(()) };
         let messages = io::read_to_string(self.child.stderr.take().ok_or("no output")?)?;
         Err(format!("the forwarder ended with {status}: {messages}").into())
+    }
+
+    /// Returns once it has left its core.
+    pub fn pause(&self) -> Result<()> {
+        let pid = Pid::from_child(&self.child);
+        kill_process(pid, Signal::STOP)?;
+        let until = WaitIdOptions::STOPPED | WaitIdOptions::EXITED | WaitIdOptions::NOWAIT;
+        waitid(WaitId::Pid(pid), until)?;
+        Ok(())
+    }
+
+    pub fn resume(&self) -> Result<()> {
+        Ok(kill_process(Pid::from_child(&self.child), Signal::CONT)?)
     }
 
     /// The processor time of the busiest thread but the main one.

@@ -1,7 +1,7 @@
 //! `ringport fwd` beside DPDK's testpmd on null and memif ports, at 64 bytes.
 //!
-//! The two take turns on the same core. Each round's ratio is against testpmd's best burst size in
-//! that round, and the median round is judged.
+//! The programs take turns on the same core. Rates are compared only within a round of turns, and
+//! testpmd is judged at the burst size that gives Ringport the lowest median ratio.
 
 mod forwarder;
 mod generator;
@@ -9,8 +9,8 @@ mod generator;
 use self::forwarder::{Forwarder, Ports, Program};
 use crate::bench::{Bench, Result, median, print_table, two_cores};
 
-/// A virtual machine moves its cores about, and a memif rate can double when it does.
-const ROUNDS: usize = 9;
+/// How often each program is started afresh for a row.
+const HEATS: usize = 9;
 const TESTPMD_BURSTS: [usize; 3] = [32, 64, 256];
 
 /// A label, the ports, Ringport's burst size, and the least ratio.
@@ -27,22 +27,22 @@ struct Cores {
     forwarder: usize,
 }
 
-fn cores() -> Result<Cores> {
-    let [generator, forwarder] = two_cores()?;
-    Ok(Cores { generator, forwarder })
-}
+/// Packets a second in one turn each: Ringport's, then testpmd's at each of its bursts.
+type Round = Vec<f64>;
 
-/// Millions of packets a second.
-fn measure(bench: &Bench, program: Program, ports: Ports, cores: Cores) -> Result<f64> {
-    let socket = format!("ringport-bench-{}", std::process::id());
-    let start = || Forwarder::start(bench, program, ports, &socket, cores);
+fn run_heat(bench: &Bench, ports: Ports, burst: usize) -> Result<Vec<Round>> {
+    let [generator, forwarder] = two_cores()?;
+    let cores = Cores { generator, forwarder };
+    let rivals = TESTPMD_BURSTS.map(|burst| Program::Testpmd { burst });
+    let programs = [&[Program::Ringport { burst }], &rivals[..]].concat();
+    let start = |program, socket: &str| Forwarder::start(bench, program, ports, socket, cores);
     match ports {
-        Ports::Null => start()?.packets_a_processor_second(),
-        Ports::Memif { peer, .. } => {
-            generator::echo_rate(&format!("memif:@{socket},role={peer}"), cores.generator, start)
+        Ports::Null => {
+            let rates = programs.iter().map(|&it| start(it, "")?.packets_a_processor_second());
+            Ok(vec![rates.collect::<Result<_>>()?])
         }
+        Ports::Memif { peer, .. } => generator::echo_rounds(&programs, peer, generator, start),
     }
-    .map(|rate| rate / 1e6)
 }
 
 pub fn run(bench: &mut Bench) -> Result<()> {
@@ -51,23 +51,23 @@ pub fn run(bench: &mut Bench) -> Result<()> {
         if !bench.wants(label) {
             continue;
         }
-        let (cores, mut ours, mut theirs) = (cores()?, Vec::new(), Vec::new());
-        for _ in 0..ROUNDS {
-            ours.push(measure(bench, Program::Ringport { burst }, ports, cores)?);
-            let rates = TESTPMD_BURSTS
-                .map(|burst| measure(bench, Program::Testpmd { burst }, ports, cores));
-            theirs
-                .push(rates.into_iter().try_fold(0f64, |best, rate| rate.map(|it| best.max(it)))?);
-        }
-        let ratios: Vec<f64> =
-            ours.iter().zip(&theirs).map(|(ours, theirs)| ours / theirs).collect();
-        let (lowest, ratio) = (ratios.iter().copied().fold(f64::MAX, f64::min), median(ratios));
+        let heats = (0..HEATS).map(|_| run_heat(bench, ports, burst));
+        let heats = heats.collect::<Result<Vec<_>>>()?;
+        let rounds = heats.concat();
+        let ratio_in = |rounds: &[Round], rival: usize| {
+            median(rounds.iter().map(|round| round[0] / round[rival]))
+        };
+        let rivals = (1..=TESTPMD_BURSTS.len()).map(|rival| (ratio_in(&rounds, rival), rival));
+        let (ratio, best) = rivals.min_by(|a, b| a.0.total_cmp(&b.0)).ok_or("no rival")?;
+        let lowest = heats.iter().map(|heat| ratio_in(heat, best)).fold(f64::MAX, f64::min);
         bench.expect(ratio >= least, || format!("{label}: {ratio:.2} times testpmd, not {least}"));
-        let rates = [ours, theirs].map(|rates| format!("{:.1}", median(rates)));
+        let rates = [0, best].map(|at| median(rounds.iter().map(|round| round[at])) / 1e6);
+        let rates = rates.map(|rate| format!("{rate:.1}"));
         let ratios = [ratio, lowest, least].map(|ratio| format!("{ratio:.2}"));
         table.push([&[label.into()], &rates[..], &ratios].concat());
     }
-    let heads = ["Mpps at 64 bytes", "Ringport", "testpmd", "median ratio", "lowest", "target"];
+    let heads =
+        ["Mpps at 64 bytes", "Ringport", "testpmd", "median ratio", "lowest heat", "target"];
     print_table("Null and memif beside testpmd", &heads, &table);
     Ok(())
 }
