@@ -20,10 +20,16 @@ pub fn launcher() -> &'static Path {
     PATH.get_or_init(|| env::var_os(VARIABLE).map_or_else(build, PathBuf::from))
 }
 
+/// Cargo's target folder, or its folder for one target, given a program that was built there.
+fn target_folder(program: &Path) -> Option<&Path> {
+    let folder = program.parent()?;
+    let is_nested = folder.ends_with("deps") || folder.ends_with("examples");
+    folder.ancestors().nth(1 + usize::from(is_nested))
+}
+
 fn build() -> PathBuf {
     let test = env::current_exe().expect("the test's own path");
-    // A test lies in PROFILE/deps under the target folder, or under a folder for its target in that.
-    let target = test.ancestors().nth(3).unwrap_or(&env::temp_dir()).join("sim");
+    let target = target_folder(&test).unwrap_or(&env::temp_dir()).join("sim");
     let program = target.join("release/ringport-sim");
     let mut cargo = Command::new(env::var_os("CARGO").unwrap_or_else(|| env!("CARGO").into()));
     cargo
@@ -51,6 +57,19 @@ fn build() -> PathBuf {
         ),
         Err(error) => {
             panic!("cannot run cargo to build the model: {error}; set {VARIABLE} to a ringport-sim")
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn the_model_is_never_built_among_the_sources() {
+        for program in ["debug/deps/a-1f", "release/examples/a", "release/a"] {
+            let target = Path::new("/project/target");
+            assert_eq!(target_folder(&target.join(program)), Some(target));
         }
     }
 }

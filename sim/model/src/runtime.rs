@@ -104,6 +104,7 @@ fn run() {
     let devices = if let Wire::Tap(devices) = &config.wire { &devices[..] } else { &[] };
     let mut watched: Vec<libc::pollfd> = devices
         .iter()
+        .chain(&config.kernel)
         .map(|fd| libc::pollfd { fd: *fd, events: libc::POLLIN, revents: 0 })
         .collect();
     let mut idle_since = None;

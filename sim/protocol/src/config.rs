@@ -169,6 +169,8 @@ pub enum Expect {
     MacSwap,
     /// Made the source the sending port's, and the destination this one, if given.
     MacRewrite(Option<[u8; 6]>),
+    /// Made the source the sending port's, and taken one from the TTL.
+    Routed,
     /// The sink counts frames and checks nothing.
     Anything,
 }
@@ -184,6 +186,8 @@ pub struct Source {
     pub count: u64,
     /// How many UDP flows the frames cycle through.
     pub flows: u64,
+    /// The flows' destinations in turn, all of one IP version. With none, all go to 198.19.0.1.
+    pub destinations: Vec<IpAddr>,
     /// Frames a second for each port. Without it the source waits for buffers and loses nothing.
     pub rate: Option<u64>,
     /// What the sink expects.
@@ -227,6 +231,8 @@ pub struct Config {
     pub roce: bool,
     /// The wire.
     pub wire: Wire,
+    /// The TAP devices through which the kernel has the ports, by inherited descriptor, if it has them.
+    pub kernel: Vec<i32>,
     /// Whether to let pass what real cards are known to let pass.
     pub lenient: bool,
     /// The seed of every random choice.

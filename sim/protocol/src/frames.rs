@@ -22,6 +22,7 @@ pub struct Flow {
     vlan: Option<u16>,
     addresses: Addresses,
     traffic_class: u8,
+    ttl: u8,
     protocol: u8,
     ports: (u16, u16),
 }
@@ -47,6 +48,7 @@ impl Flow {
             vlan: None,
             addresses: Addresses::V4(Ipv4Addr::new(198, 18, 0, 1), Ipv4Addr::new(198, 19, 0, 1)),
             traffic_class: 0,
+            ttl: 64,
             protocol: UDP,
             ports: (1024, 9),
         }
@@ -89,6 +91,11 @@ impl Flow {
     /// Sets the DSCP, from 0 to 63.
     pub fn dscp(self, dscp: u8) -> Self {
         Self { traffic_class: dscp << 2, ..self }
+    }
+
+    /// Sets the TTL or hop limit, which is 64 at first.
+    pub fn ttl(self, ttl: u8) -> Self {
+        Self { ttl, ..self }
     }
 
     /// Uses TCP.
@@ -193,7 +200,7 @@ impl Flow {
                 put(ethertype, 0, 0x0800);
                 put(ip, 0, 0x4500 | u16::from(self.traffic_class));
                 put(ip, 2, (20 + payload) as u16);
-                ip[8..10].copy_from_slice(&[64, self.protocol]);
+                ip[8..10].copy_from_slice(&[self.ttl, self.protocol]);
                 ip[12..16].copy_from_slice(&source.octets());
                 ip[16..20].copy_from_slice(&destination.octets());
                 put(ip, 10, !sum(ip, 0));
@@ -203,7 +210,7 @@ impl Flow {
                 put(ethertype, 0, 0x86dd);
                 put(ip, 0, 0x6000 | u16::from(self.traffic_class) << 4);
                 put(ip, 4, payload as u16);
-                ip[6..8].copy_from_slice(&[self.protocol, 64]);
+                ip[6..8].copy_from_slice(&[self.protocol, self.ttl]);
                 ip[8..24].copy_from_slice(&source.octets());
                 ip[24..40].copy_from_slice(&destination.octets());
                 &ip[8..]

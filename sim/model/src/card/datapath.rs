@@ -176,7 +176,10 @@ impl Card {
     /// Sets `self.verdict`, and `self.deliveries` for the queue pairs that `hear` the frame.
     fn steer(&mut self, port: usize, frame: &[u8], hears: impl Fn(&QueuePair) -> bool) -> Headers {
         let headers = Headers::parse(frame);
-        let kernel_wants = frame[..6] == machine::mac(port) || frame[..6] == [0xff; 6];
+        let kernel_wants = frame[..6] == machine::mac(port)
+            || frame[..6] == [0xff; 6]
+            // A router's netdev hears all groups.
+            || is_multicast(frame) && !self.config.kernel.is_empty();
         self.ports[port].steering.steer(&Key::of(frame, &headers), kernel_wants, &mut self.verdict);
         self.deliveries.clear();
         for &(pair, tag) in &self.verdict.targets {

@@ -31,6 +31,8 @@ pub struct Wires {
     pub kernel: [Batch; PORTS],
     /// On the manual wire: whether sent frames go to the other port.
     pub cabled: bool,
+    /// Where the kernel has the ports, if it does.
+    netdevs: Vec<i32>,
     scratch: Vec<u8>,
 }
 
@@ -44,6 +46,7 @@ impl Wires {
             sent: Default::default(),
             kernel: Default::default(),
             cabled: false,
+            netdevs: config.kernel.clone(),
             scratch: Vec::new(),
         }
     }
@@ -52,6 +55,8 @@ impl Wires {
         if matches!(self.kind, Wire::Manual) {
             self.kernel[port].push(frame);
         }
+        // It fails while the netdev is down, as a card would discard the frame then.
+        let _ = self.netdevs.get(port).map(|&netdev| sys::write(netdev, frame));
     }
 }
 
@@ -85,7 +90,7 @@ impl Card {
     pub fn receive(&mut self) -> bool {
         let mut frames = 0;
         for port in 0..PORTS {
-            frames += self.receive_injected(port);
+            frames += self.receive_injected(port) + self.send_for_kernel(port);
             frames += match &self.wires.kind {
                 Wire::Source if self.lock_step.is_none() => self.receive_from_source(port, TURN),
                 Wire::Tap(devices) => devices
@@ -104,6 +109,23 @@ impl Card {
         batch.frames().for_each(|frame| self.arrive(port, frame));
         batch.truncate(0);
         self.wires.injected[port] = batch;
+        count
+    }
+
+    /// The sink checks only the program's frames, so on its wire the kernel's go nowhere.
+    fn send_for_kernel(&mut self, port: usize) -> u64 {
+        let Some(&netdev) = self.wires.netdevs.get(port) else { return 0 };
+        let (mut buffer, mut count) = (std::mem::take(&mut self.wires.scratch), 0);
+        buffer.resize(LONGEST_TAP_FRAME, 0);
+        while count < TURN
+            && let Some(length) = sys::read(netdev, &mut buffer)
+        {
+            if self.ports[port].is_up() && self.wires.kind != Wire::Source {
+                self.put_on_wire(port, &buffer[..length]);
+            }
+            count += 1;
+        }
+        self.wires.scratch = buffer;
         count
     }
 

@@ -5,7 +5,7 @@ use crate::port::Port;
 use ringport_sim_protocol::config::{self, Expect, Sizes};
 use ringport_sim_protocol::frames::Flow;
 use ringport_sim_protocol::machine::{self, PORTS};
-use std::net::Ipv4Addr;
+use std::net::{IpAddr, Ipv4Addr, Ipv6Addr};
 
 /// How far back the sink remembers which frames it has seen.
 const MEMORY: u64 = 1 << 20;
@@ -76,17 +76,28 @@ impl Source {
     }
 
     pub fn build(&self, sequence: u64, frame: &mut Vec<u8>) {
+        self.build_with_ttl(sequence, 64, frame);
+    }
+
+    fn build_with_ttl(&self, sequence: u64, ttl: u8, frame: &mut Vec<u8>) {
         let length = match self.settings.sizes {
             Sizes::Range(least, most) if least == most => least,
             Sizes::Range(least, most) => least + sequence as usize % (most - least + 1),
             Sizes::Imix => IMIX[sequence as usize % IMIX.len()],
         };
         let flow = (sequence % self.settings.flows) as u32;
-        let host = Ipv4Addr::new(198, 18, (flow >> 8) as u8, flow as u8);
+        let given =
+            self.settings.destinations.get(flow as usize % self.settings.destinations.len().max(1));
+        let destination = given.copied().unwrap_or(Ipv4Addr::new(198, 19, 0, 1).into());
+        let host: IpAddr = match destination {
+            IpAddr::V4(_) => Ipv4Addr::new(198, 18, (flow >> 8) as u8, flow as u8).into(),
+            IpAddr::V6(_) => Ipv6Addr::new(0x2001, 2, 0, 0, 0, 0, 1, flow as u16).into(),
+        };
         frame.resize(length, 0);
         Flow::new()
             .destination_mac(machine::mac(self.port))
-            .addresses(host, Ipv4Addr::new(198, 19, 0, 1))
+            .addresses(host, destination)
+            .ttl(ttl)
             .ports(10_000 + (flow * 7 % 50_000) as u16, 9)
             .fill((self.port as u64) << PORT_SHIFT | sequence, frame);
     }
@@ -94,13 +105,19 @@ impl Source {
     /// Whether `frame` is number `sequence`, changed as `expect` says by a forwarder on `exit`.
     fn matches(&mut self, sequence: u64, frame: &[u8], expect: Expect, exit: usize) -> bool {
         let mut expected = std::mem::take(&mut self.expected);
-        self.build(sequence, &mut expected);
+        self.build_with_ttl(
+            sequence,
+            64 - u8::from(matches!(expect, Expect::Routed)),
+            &mut expected,
+        );
         match expect {
             Expect::MacSwap => expected[..12].rotate_left(6),
             Expect::MacRewrite(destination) => {
                 expected[..6].copy_from_slice(destination.as_ref().map_or(&frame[..6], |mac| mac));
                 expected[6..12].copy_from_slice(&machine::mac(exit));
             }
+            Expect::Routed => expected[..12]
+                .copy_from_slice([&frame[..6], &machine::mac(exit)].concat().as_slice()),
             Expect::Same | Expect::Anything => {}
         }
         self.expected = expected;
@@ -119,7 +136,9 @@ pub fn check(sources: &mut [Source; PORTS], expect: Expect, port: &mut Port, fra
     }
     let counters = &mut port.counters;
     counters.checked += 1;
-    let number = Flow::new().sequence(frame).unwrap_or(u64::MAX);
+    let shape =
+        if frame.get(12..14) == Some(&[0x86, 0xdd]) { Flow::new().ipv6() } else { Flow::new() };
+    let number = shape.sequence(frame).unwrap_or(u64::MAX);
     let sequence = number & ((1 << PORT_SHIFT) - 1);
     let source = sources.get_mut((number >> PORT_SHIFT) as usize);
     let Some(source) = source

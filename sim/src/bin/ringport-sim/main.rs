@@ -54,6 +54,10 @@ fn run(mut options: Options) -> Result<u8, String> {
     if let Wire::Tap(devices) = &mut options.config.wire {
         devices.extend(taps.iter().map(AsRawFd::as_raw_fd));
     }
+    let netdevs = options.config.setup.netdevs().into_iter().filter(|_| options.kernel);
+    let netdevs = netdevs.map(|it| system::open_netdev(it.label(), it.mac(), options.config.mtu));
+    let netdevs = netdevs.collect::<Result<Vec<_>, _>>()?;
+    options.config.kernel.extend(netdevs.iter().map(AsRawFd::as_raw_fd));
     let folder = Folder::create(&options.config).map_err(|error| {
         format!(
             "cannot make a folder in {}: {error}; set TMPDIR to one that can be written",

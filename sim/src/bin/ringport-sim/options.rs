@@ -12,9 +12,12 @@ use std::net::IpAddr;
 use std::path::PathBuf;
 
 const FCS: usize = 4;
+/// The headers and a number.
+const SMALLEST_IPV6: usize = 14 + 40 + 8 + 8;
 /// Long enough for every ring and cache to have gone round several times.
 const WARM_UP: u64 = 16_384;
-const SOURCE_OPTIONS: [&str; 6] = ["size", "count", "flows", "feed", "rate", "expect"];
+const SOURCE_OPTIONS: [&str; 7] =
+    ["size", "count", "flows", "destinations", "feed", "rate", "expect"];
 
 pub struct Options {
     pub config: Config,
@@ -22,6 +25,7 @@ pub struct Options {
     pub report: Option<PathBuf>,
     pub callgrind: Option<PathBuf>,
     pub quiet: bool,
+    pub kernel: bool,
     pub command: Vec<OsString>,
     burst: Option<u64>,
     packets: u64,
@@ -48,6 +52,7 @@ impl Options {
                 }
                 Long("lenient") => options.config.lenient = true,
                 Long("cycles") => options.given.push("cycles".to_owned()),
+                Long("kernel") => options.kernel = true,
                 Long("quiet") => options.quiet = true,
                 Long(name) => {
                     let name = name.to_owned();
@@ -72,6 +77,7 @@ impl Options {
             sizes: Sizes::Range(60, 60),
             count: u64::MAX,
             flows: 1024,
+            destinations: Vec::new(),
             rate: None,
             expect: Expect::Same,
         };
@@ -80,6 +86,7 @@ impl Options {
             setup: Setup::default(),
             roce: true,
             wire: Wire::Cable,
+            kernel: Vec::new(),
             lenient: false,
             seed: 1,
             mtu: 1500,
@@ -96,6 +103,7 @@ impl Options {
             report: None,
             callgrind: None,
             quiet: false,
+            kernel: false,
             command: Vec::new(),
             burst: None,
             packets: 65_536,
@@ -122,6 +130,7 @@ impl Options {
             "size" => config.source.sizes = sizes(text?)?,
             "count" => config.source.count = number(text?, 0..=1 << 55)?,
             "flows" => config.source.flows = number(text?, 1..=65_536)?,
+            "destinations" => config.source.destinations = destinations(text?)?,
             "feed" => {
                 config.source.ports = choice(
                     text?,
@@ -152,6 +161,21 @@ impl Options {
         }
         if config.setup == Setup::Azure && given(&["nic"]).is_none() {
             config.nic = Nic::Vf;
+        }
+        if self.kernel && !matches!(config.setup, Setup::Plain | Setup::Subfunction) {
+            return Err(
+                "--kernel needs a netdev of its own for each port, so leave out --setup".to_owned()
+            );
+        }
+        let least = match config.source.sizes {
+            Sizes::Range(least, _) => least,
+            Sizes::Imix => 60,
+        };
+        if config.source.destinations.iter().any(IpAddr::is_ipv6) && least < SMALLEST_IPV6 {
+            return Err(format!(
+                "frames to IPv6 destinations need a --size of {} or more",
+                SMALLEST_IPV6 + FCS
+            ));
         }
         // The kernel gives a device in switchdev mode no GID table.
         config.roce &= config.setup != Setup::Switchdev;
@@ -214,6 +238,15 @@ fn sizes(text: &str) -> Result<Sizes, String> {
     Ok(Sizes::Range(least as usize - FCS, number(most, least..=16_384)? as usize - FCS))
 }
 
+fn destinations(path: &str) -> Result<Vec<IpAddr>, String> {
+    let text =
+        std::fs::read_to_string(path).map_err(|error| format!("cannot read {path}: {error}"))?;
+    let address = |word: &str| {
+        word.parse().map_err(|_| format!("`{word:.60}` in {path} is not an IP address"))
+    };
+    text.split_whitespace().map(address).collect()
+}
+
 fn expect(text: &str) -> Result<Expect, String> {
     match text.strip_prefix("mac-rewrite=") {
         Some(destination) => Ok(Expect::MacRewrite(Some(mac(destination)?))),
@@ -223,6 +256,7 @@ fn expect(text: &str) -> Result<Expect, String> {
                 ("same", Expect::Same),
                 ("mac-swap", Expect::MacSwap),
                 ("mac-rewrite", Expect::MacRewrite(None)),
+                ("routed", Expect::Routed),
                 ("anything", Expect::Anything),
             ],
         ),

@@ -6,6 +6,7 @@ use std::fs::File;
 use std::io;
 use std::os::fd::AsRawFd;
 use std::os::unix::fs::OpenOptionsExt;
+use std::os::unix::net::UnixDatagram;
 use std::os::unix::process::{CommandExt, ExitStatusExt};
 use std::process::Command;
 
@@ -87,6 +88,43 @@ pub fn open_tap(name: &str) -> Result<File, String> {
             && libc::fcntl(file.as_raw_fd(), libc::F_SETFD, 0) == 0
     };
     if attached { Ok(file) } else { Err(failed(io::Error::last_os_error())) }
+}
+
+/// The same for a device that stands for a port's netdev in the kernel. It is brought up.
+pub fn open_netdev(name: &str, mac: [u8; 6], mtu: usize) -> Result<File, String> {
+    let (tap, socket) =
+        (open_tap(name)?, UnixDatagram::unbound().map_err(|error| error.to_string())?);
+    // SAFETY: the request is plain data of the type that each ioctl takes.
+    let is_set = unsafe {
+        let mut request: libc::ifreq = std::mem::zeroed();
+        request.ifr_name.iter_mut().zip(name.bytes()).for_each(|(to, from)| *to = from as _);
+        let call = |command, request: &mut libc::ifreq| {
+            libc::ioctl(socket.as_raw_fd(), command, request) == 0
+        };
+        let (mut address, mut size, mut flags) = (request, request, request);
+        address.ifr_ifru.ifru_hwaddr.sa_family = libc::ARPHRD_ETHER;
+        address
+            .ifr_ifru
+            .ifru_hwaddr
+            .sa_data
+            .iter_mut()
+            .zip(mac)
+            .for_each(|(to, from)| *to = from as _);
+        size.ifr_ifru.ifru_mtu = mtu as c_int;
+        flags.ifr_ifru.ifru_flags = (libc::IFF_UP | libc::IFF_MULTICAST) as _;
+        // Setting an address flushes the neighbours, even if it is the same.
+        let has_address = call(libc::SIOCGIFHWADDR, &mut request)
+            && request.ifr_ifru.ifru_hwaddr.sa_data[..6]
+                == address.ifr_ifru.ifru_hwaddr.sa_data[..6];
+        (has_address || call(libc::SIOCSIFHWADDR, &mut address))
+            && call(libc::SIOCSIFMTU, &mut size)
+            && call(libc::SIOCSIFFLAGS, &mut flags)
+    };
+    if is_set {
+        Ok(tap)
+    } else {
+        Err(format!("cannot set up {name}: {}", io::Error::last_os_error()))
+    }
 }
 
 pub fn lower_memlock_limit(bytes: u64) {
