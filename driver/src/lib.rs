@@ -71,14 +71,14 @@ pub use common::stats::{DeviceCounters, DropReason, Drops, PortStats, QueueStats
 pub use offload::{Encapsulation, fill_checksums, swap_macs};
 pub use port::builder::PortBuilder;
 pub use port::handle::{Port, Queues};
-// For libringport. No part of the promise of compatibility.
-#[doc(hidden)]
-pub use port::host;
+// For ringport-engine and libringport. No part of the promise of compatibility.
 pub use port::queue::{RxQueue, TxQueue};
 #[cfg(feature = "smoltcp")]
 pub use port::smoltcp_device::{SmoltcpDevice, SmoltcpRxToken, SmoltcpTxToken};
 pub use port::trace::TracedPacket;
 pub use port::tx_buffer::TxBuffer;
+#[doc(hidden)]
+pub use port::{forwarding, host};
 pub use ringport_pool::{
     Burst, Checksum, HostSegment, HugePages, NoRoom, Packet, Pool, PoolAudit, PoolBuilder,
     PoolError, PoolErrorKind, PoolInfo, PoolStats, ThreadCache,

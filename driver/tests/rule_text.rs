@@ -4,7 +4,7 @@ use fastrand::Rng;
 use ringport::{ErrorKind, Filter, Pool, Port, Receive, Rule};
 use ringport_testing::flows::{Frame, OTHER, OWN, Reference, UDP, pick};
 
-const CANONICAL: [&str; 9] = [
+const CANONICAL: [&str; 12] = [
     "udp dst port 4789 and src net 10.0.0.0/8 => queue 2 mark 7",
     "any => drop",
     "arp or broadcast or multicast => copy",
@@ -14,6 +14,9 @@ const CANONICAL: [&str; 9] = [
     "(ip and proto 1) or dst host 2001:db8::1 => copy queue 255 mark 1",
     "tcp src portrange 1024-65535 and ip6 => queue 0",
     "vxlan 16777215 and ether src 02:00:00:00:00:01 => queue 1",
+    "src net @bad or net @worse => mirror tap drop",
+    "udp => limit 10kpps push-vlan 7 to lan",
+    "vlan => pop-vlan balance one+two+three",
 ];
 
 fn rule(text: &str) -> Rule {
@@ -37,6 +40,16 @@ fn other_spellings_mean_the_same() {
         ("ip proto \\tcp => drop", "ip and tcp => drop"),
         ("icmp6 || ether broadcast => drop", "(ip6 and proto 58) or broadcast => drop"),
         ("tcp or udp and port 53 => drop", "(tcp or udp) and port 53 => drop"),
+        ("port 80 or 443 => drop", "port 80 or port 443 => drop"),
+        (
+            "dst port 80 or 443 or 8080 => drop",
+            "dst port 80 or dst port 443 or dst port 8080 => drop",
+        ),
+        ("src host (198.18.0.1 or ::1) => drop", "src host 198.18.0.1 or src host ::1 => drop"),
+        (
+            "host 198.18.0.1 and not 198.18.0.2 => drop",
+            "host 198.18.0.1 and not host 198.18.0.2 => drop",
+        ),
         ("not ! arp => accept copy", "arp => copy"),
     ] {
         assert_eq!(rule(spelling), rule(canonical));

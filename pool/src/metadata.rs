@@ -40,6 +40,13 @@ impl Packet {
         self.verdict(self.has_status(status::IPV4), status::IP_OK)
     }
 
+    /// For a frame known to be IPv4, whether [`ip_checksum`](Self::ip_checksum) is good, more quickly.
+    #[doc(hidden)]
+    #[inline]
+    pub fn has_good_ip_checksum(&self) -> bool {
+        self.has_status(status::IP_OK)
+    }
+
     /// The verdict on a TCP or UDP checksum. Fragments have none.
     #[inline]
     pub fn l4_checksum(&self) -> Option<Checksum> {
@@ -73,6 +80,13 @@ impl Packet {
     pub fn timestamp(&self) -> Option<u64> {
         self.has_status(status::STAMPED).then_some(self.record().timestamp)
     }
+
+    /// How many bytes the frame had beyond those that a capture file kept. Setting a hash or a
+    /// verdict clears it.
+    #[inline]
+    pub fn cut_off(&self) -> u32 {
+        if self.has_status(status::CUT) { self.record().frame.hash } else { 0 }
+    }
 }
 
 /// Changing the metadata, as after a tunnel's headers are removed. `None` clears a value.
@@ -87,7 +101,7 @@ impl Packet {
     #[inline]
     pub fn set_hash(&mut self, hash: Option<u32>) {
         self.record_mut().frame.hash = hash.unwrap_or(0);
-        self.set_status(status::HASHED, false);
+        self.set_status(status::HASHED | status::CUT, false);
         self.set_status(status::OWN_HASH, hash.is_some());
     }
 
@@ -134,6 +148,14 @@ impl Packet {
     pub fn set_timestamp(&mut self, nanoseconds: Option<u64>) {
         self.record_mut().timestamp = nanoseconds.unwrap_or(0);
         self.set_status(status::STAMPED, nanoseconds.is_some());
+    }
+
+    /// Sets the [bytes cut off](Self::cut_off), in place of any hash.
+    #[inline]
+    pub fn set_cut_off(&mut self, bytes: u32) {
+        self.set_hash(None);
+        self.record_mut().frame.hash = bytes;
+        self.set_status(status::CUT, true);
     }
 
     /// Sets the [input port](Self::input_port), 0 to 254. The number 255 clears it too.

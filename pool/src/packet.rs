@@ -98,6 +98,12 @@ impl Packet {
         unsafe { slice::from_raw_parts_mut(record.data(), record.frame.len.into()) }
     }
 
+    /// The first segment, to change, unless that would take a copy.
+    #[inline]
+    pub fn unshared_data(&mut self) -> Option<&mut [u8]> {
+        (!self.record().is_shared()).then(|| self.data_mut())
+    }
+
     /// Starts to fetch the frame's headers into the CPU's cache. Call it some packets ahead.
     #[inline]
     pub fn prefetch(&self) {

@@ -380,6 +380,29 @@ impl Pool {
         taken
     }
 
+    /// Appends a packet for each of `items`, as far as `burst` and the pool allow, and returns how
+    /// many. `write` gets an item and all of a new buffer's room, and returns the frame's length.
+    #[inline(always)]
+    pub fn alloc_each<I: ExactSizeIterator>(
+        &self,
+        burst: &mut Burst,
+        items: I,
+        mut write: impl FnMut(I::Item, &mut [u8]) -> usize,
+    ) -> usize {
+        let (before, room) = (burst.len(), self.info().buffer_size);
+        let headroom = usize::from(self.shared.blank.offset);
+        let taken = self.alloc_burst(burst, items.len());
+        for (packet, item) in burst[before..].iter_mut().zip(items) {
+            let record = packet.record_mut();
+            // SAFETY: a new packet is alone in its buffer, which has this much after the headroom.
+            let bytes = unsafe {
+                std::slice::from_raw_parts_mut(record.start.as_ptr().add(headroom), room)
+            };
+            record.frame.len = write(item, bytes).min(room) as u16;
+        }
+        taken
+    }
+
     /// Whether `packet` came from this pool.
     #[inline]
     pub fn owns(&self, packet: &Packet) -> bool {

@@ -46,6 +46,8 @@ pub mod status {
     pub const OWN_HASH: u16 = 1 << 7;
     /// `Frame::vlan` was taken out of the frame.
     pub const VLAN_STRIPPED: u16 = 1 << 8;
+    /// `Frame::hash` holds the number of bytes that a capture cut off.
+    pub const CUT: u16 = 1 << 9;
     /// The frame is IPv6.
     pub const IPV6: u16 = 1 << 10;
     /// The frame is IPv4.

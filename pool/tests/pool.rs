@@ -382,3 +382,23 @@ fn stats_and_audits_stay_in_range_while_other_threads_trade() {
         assert_free(&pool, 256);
     }
 }
+
+#[test]
+fn packets_are_written_in_place_as_far_as_the_burst_and_the_pool_allow() {
+    let pool = Pool::builder(4).buffer_size(256).huge_pages(HugePages::Off).build().unwrap();
+    let mut burst = Burst::with_capacity(3);
+    let write = |len: usize, room: &mut [u8]| {
+        room.fill(len as u8);
+        len
+    };
+    assert_eq!(pool.alloc_each(&mut burst, [2, 0, 257, 9].into_iter(), write), 3);
+    assert_eq!(
+        Vec::from_iter(burst.iter().map(|it| it.to_vec())),
+        [vec![2; 2], vec![], vec![1; 256]]
+    );
+    assert_eq!(pool.alloc_each(&mut Burst::with_capacity(3), [1, 1].into_iter(), write), 1);
+    burst[0].set_cut_off(70_000);
+    assert_eq!((burst[0].cut_off(), burst[0].hash()), (70_000, None));
+    burst[0].set_hash(Some(5));
+    assert_eq!(burst[0].cut_off(), 0);
+}

@@ -8,6 +8,7 @@ use super::kind::KeyHelp;
 use crate::common::host::Hosting;
 use crate::common::keys::Keys;
 pub(crate) use crate::rule::class::MAX_QUEUES;
+use crate::rule::division::{Reader, port_share};
 use crate::rule::live::LiveRule;
 use crate::rule::{self, Policy, class};
 use crate::{
@@ -61,6 +62,9 @@ pub struct Config {
     /// Whether the unsafe `PortBuilder::trust_peer` was called.
     pub(crate) trusts_peer: bool,
     pub(crate) rules: Vec<Rule>,
+    /// A forwarder that takes over some rules, and the whole list once it has.
+    pub(crate) reader: Option<Reader>,
+    pub(crate) undivided_rules: Option<Vec<Rule>>,
 }
 
 impl Config {
@@ -168,6 +172,10 @@ impl Config {
             return Err(Error::config(reason, format!("ask for 1 to {MAX_QUEUES}")));
         }
         rule::check_macs(&self.macs)?;
+        if let Some(reader) = self.reader {
+            let share = port_share(&self.rules, self.receive, reader)?;
+            self.undivided_rules = Some(std::mem::replace(&mut self.rules, share));
+        }
         rule::check_all(&self.rules, rx, Features::RX_MARK)?;
         let beyond_software = self.emulated - Features::OFFLOADS - Features::STEERING;
         if !beyond_software.is_empty() {

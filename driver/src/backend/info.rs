@@ -203,7 +203,7 @@ impl PortOutline {
             rx_ring: config.rx_ring(),
             least_rx_buffers: 0,
             classes: config.classes.clone(),
-            rules: config.rules.clone(),
+            rules: config.undivided_rules.as_ref().unwrap_or(&config.rules).clone(),
             macs: config.macs.clone(),
             receive: config.receive,
             required: config.required,

@@ -19,6 +19,8 @@ pub struct PortKind {
     pub selects: bool,
     /// Whether it takes [`Receive::Copy`](crate::Receive::Copy).
     pub can_copy: bool,
+    /// Whether the kernel goes without the frames that the port takes.
+    pub diverts: bool,
     /// The capabilities that opening one takes, as `setcap` names them. With `cap_ipc_lock` it
     /// locks the pool in memory, and with `cap_bpf` it receives through an XDP program.
     pub capabilities: &'static [&'static str],
@@ -36,6 +38,7 @@ impl PortKind {
             has_rings: false,
             selects: false,
             can_copy: true,
+            diverts: true,
             capabilities: &[],
             keys: &[],
         }

@@ -252,5 +252,5 @@ impl RxWaker {
 
 fn link_of(interface: &Interface, queries: &Netlink) -> Link {
     let up = interface.is_up();
-    Link { up, speed: up.then(|| queries.speed(interface)).flatten() }
+    Link { up, speed: up.then(|| queries.socket().speed(interface)).flatten() }
 }

@@ -35,7 +35,7 @@ pub(crate) struct Interface {
 
 impl Interface {
     /// Finds an Ethernet interface in the calling thread's namespace.
-    pub fn find(name: &str) -> Result<Self> {
+    pub(crate) fn find(name: &str) -> Result<Self> {
         let netlink = Netlink::route()?;
         let kind = if name.len() < libc::IFNAMSIZ { libc::IFLA_IFNAME } else { IFLA_ALT_IFNAME };
         let found = match netlink.get_link(0, &attribute(kind, &[name.as_bytes(), &[0]].concat())) {
@@ -54,36 +54,36 @@ impl Interface {
     }
 
     /// Whether it is enabled and has a carrier.
-    pub fn is_up(&self) -> bool {
+    pub(crate) fn is_up(&self) -> bool {
         let both = (libc::IFF_UP | libc::IFF_LOWER_UP) as u32;
         self.flags & both == both
     }
 
     /// Whether frames reach it from this host's memory, and not from a wire.
-    pub fn is_software(&self) -> bool {
+    pub(crate) fn is_software(&self) -> bool {
         self.kind.is_some() || self.hardware_type == libc::ARPHRD_LOOPBACK
     }
 
     /// Whether it is a software device that gets its frames from other interfaces, as a bond, a
     /// bridge, a VLAN or a tunnel does.
-    pub fn is_stacked(&self) -> bool {
+    pub(crate) fn is_stacked(&self) -> bool {
         self.kind.as_deref().is_some_and(|kind| !matches!(kind, "veth" | "tun" | "dsa"))
     }
 
     /// The number of queues whose folders in sysfs start with `prefix`, if sysfs is that of this
     /// interface's namespace.
-    pub fn queues_in_sysfs(&self, prefix: &str) -> Option<usize> {
+    pub(crate) fn queues_in_sysfs(&self, prefix: &str) -> Option<usize> {
         let folders = host::entries(format!("/sys/class/net/{}/queues", self.name));
         let count = folders.iter().filter(|name| name.starts_with(prefix)).count();
         (self.is_in_sysfs() && count > 0).then_some(count)
     }
 
-    pub fn numa_node(&self) -> Option<u32> {
+    pub(crate) fn numa_node(&self) -> Option<u32> {
         host::attribute(&self.name, "device/numa_node").filter(|_| self.is_in_sysfs())
     }
 
     /// The folder in sysfs of the card behind it.
-    pub fn device_folder(&self) -> Option<PathBuf> {
+    pub(crate) fn device_folder(&self) -> Option<PathBuf> {
         let link = format!("/sys/class/net/{}/device", self.name);
         fs::canonicalize(link).ok().filter(|_| self.is_in_sysfs())
     }
@@ -145,18 +145,18 @@ pub(crate) enum LinkChange {
 
 /// The routing protocol.
 impl Netlink {
-    pub fn route() -> Result<Self> {
+    pub(crate) fn route() -> Result<Self> {
         Self::open(libc::NETLINK_ROUTE).during("open netlink")
     }
 
     /// One that hears of every change to an interface from now on.
-    pub fn link_changes() -> Result<Self> {
+    pub(crate) fn link_changes() -> Result<Self> {
         let (netlink, groups) =
             (Self::route()?, SocketAddrNetlink::new(0, libc::RTMGRP_LINK as u32));
-        bind(&*netlink, &groups).during("watch the interface").map(|()| netlink)
+        bind(&netlink, &groups).during("watch the interface").map(|()| netlink)
     }
 
-    pub fn interface(&self, index: u32) -> io::Result<Interface> {
+    pub(crate) fn interface(&self, index: u32) -> io::Result<Interface> {
         self.get_link(index, &[])
     }
 
@@ -168,7 +168,7 @@ impl Netlink {
     }
 
     /// The interface's own counts of the frames that it lost on arrival.
-    pub fn rx_losses(&self, index: u32) -> io::Result<RxLosses> {
+    pub(crate) fn rx_losses(&self, index: u32) -> io::Result<RxLosses> {
         const LINK_64: u16 = 1;
         let request = [0, index, 1 << (LINK_64 - 1)].map(u32::to_ne_bytes).concat();
         let body = self.request(libc::RTM_GETSTATS, &request)?;
@@ -181,7 +181,7 @@ impl Netlink {
     }
 
     /// The next change, if one is waiting.
-    pub fn link_change(&self) -> Option<LinkChange> {
+    pub(crate) fn link_change(&self) -> Option<LinkChange> {
         let (kind, body) = match self.notification() {
             Ok(message) => message,
             Err(cause) if cause.kind() == io::ErrorKind::WouldBlock => return None,

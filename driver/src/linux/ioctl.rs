@@ -17,7 +17,7 @@ pub(super) fn request_for(name: &str) -> libc::ifreq {
 }
 
 impl super::Netlink {
-    pub fn for_ioctls() -> Result<Self> {
+    pub(crate) fn for_ioctls() -> Result<Self> {
         Socket::for_ioctls().map(Self)
     }
 }
@@ -66,4 +66,18 @@ impl Socket {
         interface.index = index;
         Some(interface)
     }
+}
+
+/// Does what `ip link set NAME up` or `down` does.
+pub fn set_interface_up(name: &str, is_up: bool) -> Result<()> {
+    let (socket, mut request) = (Socket::for_ioctls()?, request_for(name));
+    // SAFETY: neither command follows a pointer, and the first fills the field that is read.
+    let set = unsafe {
+        socket.ioctl(libc::SIOCGIFFLAGS, &mut request).and_then(|()| {
+            let (others, up) = (request.ifr_ifru.ifru_flags, libc::IFF_UP as libc::c_short);
+            request.ifr_ifru.ifru_flags = if is_up { others | up } else { others & !up };
+            socket.ioctl(libc::SIOCSIFFLAGS, &mut request)
+        })
+    };
+    set.during("set the interface up or down")
 }

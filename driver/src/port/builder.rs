@@ -7,6 +7,7 @@ use super::choice::{self, BUILT_IN};
 use crate::backend::{Backend, Config, Keys, Opener};
 use crate::common::error::{check_spare_descriptors, unknown_word};
 use crate::common::host::Hosting;
+use crate::rule::division::Reader;
 use crate::{
     Class, Error, Features, MacAddr, Pool, Port, PortKind, PortOutline, PortProbe, Queues, Receive,
     Result, RssKey, Rule, Spec, rule,
@@ -153,6 +154,16 @@ impl PortBuilder {
         self
     }
 
+    /// Gives a key this value unless the spec has it. The spec is still shown as it was written.
+    pub fn default_key(mut self, key: &str, value: &str) -> Self {
+        if let Ok(spec) = &mut self.spec
+            && spec.get(key).is_none()
+        {
+            spec.set(key, value);
+        }
+        self
+    }
+
     /// Appends `keys`, such as `mode=direct,rx-ring=4Ki`, to the spec, as if they had been given in it.
     pub fn with_keys(mut self, keys: &str) -> Self {
         if let Ok(spec) = &self.spec
@@ -269,6 +280,13 @@ impl PortBuilder {
         let mut builder = self.clone();
         builder.config.host = Some(Arc::new(hosting));
         builder
+    }
+
+    /// The same settings for a port whose rules a forwarder shares.
+    #[doc(hidden)]
+    pub fn read_by(mut self, reader: Reader) -> Self {
+        self.config.reader = Some(reader);
+        self
     }
 
     /// Runs a step that looks for the device, and keeps a resource limit from seeming its absence.

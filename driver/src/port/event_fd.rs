@@ -38,7 +38,8 @@ impl EventFd {
         self.waker.timer.set(POLL_INTERVAL);
         if let Some(notices) = &self.notices {
             // Reading a notice's first byte discards the rest.
-            let read = || notices.receive(&mut [0]).map_err(|cause| Errno::from_io_error(&cause));
+            let read =
+                || notices.socket().receive(&mut [0]).map_err(|cause| Errno::from_io_error(&cause));
             while let Ok(_) | Err(Some(Errno::NOBUFS)) = read() {}
         }
     }

@@ -4,6 +4,8 @@
 pub(crate) mod builder;
 pub(crate) mod choice;
 pub(crate) mod event_fd;
+#[allow(missing_debug_implementations)]
+pub mod forwarding;
 pub(crate) mod handle;
 #[allow(unsafe_code)]
 pub mod host;

@@ -2,11 +2,12 @@
 
 use std::fmt;
 use std::os::fd::BorrowedFd;
-use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;
+use std::sync::{Arc, Mutex};
 use std::time::{Duration, Instant};
 
 use super::inbox::{Inbox, detour};
+use super::shared_tx;
 use super::software_rx::SoftwareRx;
 use crate::backend::{RxPath, TxPath};
 use crate::port::trace::{Trace, TracedPacket};
@@ -142,13 +143,22 @@ impl RxQueue {
 /// Dropping it abandons what is still on its ring, so [`drain`](Self::drain) it first.
 pub struct TxQueue {
     pub(super) path: Box<dyn TxPath>,
+    shared: Option<Arc<Mutex<shared_tx::Device>>>,
     index: usize,
     class: usize,
 }
 
 impl TxQueue {
     pub(crate) fn new(path: Box<dyn TxPath>, index: usize, class: usize) -> Self {
-        Self { path, index, class }
+        Self { path, shared: None, index, class }
+    }
+
+    /// Another handle to this queue, for another thread. From then on all its handles take turns, by
+    /// a lock that none waits for: while one sends, the others find no room. Each one's
+    /// [`stats`](Self::stats) has what was finished in its own turns, and the port's has the whole.
+    pub fn share(&mut self) -> Self {
+        let path = shared_tx::share(&mut self.path, &mut self.shared);
+        Self { path, shared: self.shared.clone(), index: self.index, class: self.class }
     }
 
     /// Takes as many packets as fit from the front of `burst`, leaves the rest, and returns how

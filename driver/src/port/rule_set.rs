@@ -292,6 +292,12 @@ impl RuleSet {
         Ok(self.hits_of(&state, rule.ok_or_else(no_such_rule)?))
     }
 
+    /// `None` while a change is under way.
+    pub fn try_hits(&self) -> Option<Vec<(RuleId, Option<RuleHits>)>> {
+        let state = self.state.try_lock().ok()?;
+        Some(state.policy.rules.iter().map(|it| (it.id(), self.hits_of(&state, it))).collect())
+    }
+
     pub fn stats(&self) -> Vec<RuleStats> {
         let state = self.state();
         let rules = &state.policy.rules;

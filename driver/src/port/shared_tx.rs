@@ -5,7 +5,7 @@ use std::sync::{Arc, Mutex, MutexGuard, PoisonError, TryLockError};
 use crate::backend::{Counters, TxPath};
 use crate::{Burst, Result, Totals};
 
-struct Device {
+pub(super) struct Device {
     path: Box<dyn TxPath>,
     /// How much of its counts the queues have taken for their own.
     claimed: Totals,
@@ -14,7 +14,7 @@ struct Device {
 /// A queue never waits for its turn: while another has the device, it finds no room. It counts
 /// whatever the device finishes during its own calls.
 pub(super) struct SharedTx {
-    /// `None` only while it is dropped.
+    /// `None` only while it is made or dropped.
     device: Option<Arc<Mutex<Device>>>,
     counters: Arc<Counters>,
 }
@@ -31,6 +31,22 @@ pub(super) fn spread(paths: Vec<Box<dyn TxPath>>, count: usize) -> Vec<Box<dyn T
         counters: Counters::new(),
     };
     devices.iter().cycle().take(count).map(|device| Box::new(queue(device)) as _).collect()
+}
+
+/// Another queue on `path`. The first call puts a queue that takes turns in its place, and fills in
+/// `device`.
+pub(super) fn share(
+    path: &mut Box<dyn TxPath>,
+    device: &mut Option<Arc<Mutex<Device>>>,
+) -> Box<dyn TxPath> {
+    let queue = |device| Box::new(SharedTx { device, counters: Counters::new() });
+    if device.is_none() {
+        let own = std::mem::replace(path, queue(None));
+        let claimed = own.counters().read(0).totals;
+        *device = Some(Arc::new(Mutex::new(Device { path: own, claimed })));
+        *path = queue(device.clone());
+    }
+    queue(device.clone())
 }
 
 impl SharedTx {

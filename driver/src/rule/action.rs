@@ -1,8 +1,10 @@
 //! A rule's actions, for a program to read.
 
-use crate::Rule;
+use crate::BitRate;
 
-/// One thing that a [`Rule`] does.
+pub(super) const LARGEST_VLAN: u32 = 4094;
+
+/// One thing that a [`Rule`](crate::Rule) does.
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
 #[non_exhaustive]
 pub enum RuleAction {
@@ -20,23 +22,33 @@ pub enum RuleAction {
     Rss(Vec<usize>),
     /// The packet gets this mark.
     Mark(u32),
+    /// The frame leaves by the port of this name.
+    To(String),
+    /// The frame's addresses choose among the ports of these names.
+    Balance(Vec<String>),
+    /// The port of this name sends the frame too.
+    Mirror(String),
+    /// Frames beyond this many a second are dropped.
+    LimitPackets(u64),
+    /// Frames beyond this rate on the wire are dropped.
+    LimitBits(BitRate),
+    /// The frame gets an outer 802.1Q tag with this id.
+    PushVlan(u16),
+    /// The frame loses its outer tag, if it has one.
+    PopVlan,
 }
 
-impl Rule {
-    /// What it does, in the order in which it prints. Never empty.
-    pub fn actions(&self) -> Vec<RuleAction> {
-        let destination = self.queues.as_deref().map(|queues| match queues {
-            [queue] => RuleAction::Queue(*queue),
-            _ => RuleAction::Rss(queues.into()),
-        });
-        let all = [
-            self.discards.then_some(RuleAction::Drop),
-            self.passes.then_some(RuleAction::Kernel),
-            self.copies.then_some(RuleAction::Copy),
-            destination,
-            self.mark.map(RuleAction::Mark),
-        ];
-        let actions: Vec<RuleAction> = all.into_iter().flatten().collect();
-        if actions.is_empty() { vec![RuleAction::Accept] } else { actions }
+impl RuleAction {
+    /// The names of the ports that it sends to.
+    pub fn ports(&self) -> &[String] {
+        match self {
+            Self::To(port) | Self::Mirror(port) => std::slice::from_ref(port),
+            Self::Balance(ports) => ports,
+            _ => &[],
+        }
+    }
+
+    pub(super) fn is_exit(&self) -> bool {
+        matches!(self, Self::To(_) | Self::Balance(_))
     }
 }

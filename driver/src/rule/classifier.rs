@@ -5,6 +5,7 @@
 
 use std::sync::Arc;
 
+use super::filter::NO_SETS;
 use super::key::{self, LAYER, NARROW};
 use super::live::LiveRule;
 use super::term::{self, Term};
@@ -149,7 +150,7 @@ impl Classifier {
     #[inline(never)]
     fn holds(&self, rule: u32, head: &[u8], stripped_tag: Option<u16>) -> bool {
         let headers = Headers::parse(head).with_stripped_tag(stripped_tag);
-        self.rules.get(rule as usize).is_some_and(|rule| rule.filter.0.holds(&headers))
+        self.rules.get(rule as usize).is_some_and(|rule| rule.filter.0.holds(&headers, NO_SETS))
     }
 
     #[inline(always)]

@@ -36,7 +36,13 @@ pub(super) enum Node {
     Not(Box<Node>),
     /// Holds of the headers inside a tunnel.
     Inner(Box<Node>),
+    /// Holds of an address in the forwarder's set of this name.
+    Set(Side, Box<str>),
 }
+
+/// Whether the set of a name holds an address.
+pub(crate) type InSet<'a> = &'a dyn Fn(&str, IpAddr) -> bool;
+pub(super) const NO_SETS: InSet<'static> = &|_, _| false;
 
 #[derive(Clone, Copy, PartialEq, Eq, Hash)]
 pub(super) enum Side {
@@ -126,6 +132,21 @@ impl Filter {
         Self::net(Side::Destination, address.into(), prefix)
     }
 
+    /// Packets whose source address is in the set of prefixes of this name. A port alone refuses
+    /// that: sets belong to `ringport-engine`.
+    pub fn src_set(name: &str) -> Self {
+        Self::set(Side::Source, name)
+    }
+
+    /// Packets whose destination address is in that set.
+    pub fn dst_set(name: &str) -> Self {
+        Self::set(Side::Destination, name)
+    }
+
+    pub(super) fn set(side: Side, name: &str) -> Self {
+        Self(Node::Set(side, name.into()))
+    }
+
     pub(super) fn net(side: Side, address: IpAddr, prefix: u8) -> Self {
         let bits = leading_bits(address) & prefix_mask(prefix);
         let network = match address {
@@ -193,9 +214,29 @@ impl Filter {
     }
 
     /// Whether `frame`, which starts at its Ethernet header, matches. A test of a header that is
-    /// missing or cut short fails. This neither allocates nor panics.
+    /// missing or cut short fails. This neither allocates nor panics. Sets count as empty.
     pub fn matches(&self, frame: &[u8]) -> bool {
-        self.0.holds(&Headers::parse(frame))
+        self.0.holds(&Headers::parse(frame), NO_SETS)
+    }
+
+    /// The same, where `in_set` says whether the set of a name holds an address.
+    pub fn matches_with(&self, frame: &[u8], in_set: impl Fn(&str, IpAddr) -> bool) -> bool {
+        self.0.holds(&Headers::parse(frame), &in_set)
+    }
+
+    /// The names of the sets that it tests.
+    pub fn sets(&self) -> Vec<&str> {
+        fn add<'a>(node: &'a Node, names: &mut Vec<&'a str>) {
+            match node {
+                Node::And(items) | Node::Or(items) => items.iter().for_each(|it| add(it, names)),
+                Node::Not(inner) | Node::Inner(inner) => add(inner, names),
+                Node::Set(_, name) => names.push(name),
+                Node::Test(_) => {}
+            }
+        }
+        let mut names = Vec::new();
+        add(&self.0, &mut names);
+        names
     }
 
     /// Refuses too many tests, and values that do not fit their fields.
@@ -211,6 +252,10 @@ impl Filter {
                     return Err(Error::config("`inner` is inside `inner`", "test one tunnel deep"));
                 }
                 Node::Inner(inner) => waiting.push((inner, true)),
+                Node::Set(_, name) if !is_word(name) => {
+                    return Err(Error::config("a set has no name", "write it like @blocked"));
+                }
+                Node::Set(..) => tests += 1,
                 Node::Test(test) => {
                     test.check()?;
                     tests += 1;
@@ -235,13 +280,16 @@ impl Not for Filter {
 }
 
 impl Node {
-    pub(super) fn holds(&self, headers: &Headers<'_>) -> bool {
+    pub(super) fn holds(&self, headers: &Headers<'_>, in_set: InSet<'_>) -> bool {
         match self {
             Self::Test(test) => test.holds(headers).unwrap_or(false),
-            Self::And(items) => items.iter().all(|item| item.holds(headers)),
-            Self::Or(items) => items.iter().any(|item| item.holds(headers)),
-            Self::Not(inner) => !inner.holds(headers),
-            Self::Inner(node) => headers.inner().is_some_and(|inner| node.holds(&inner)),
+            Self::And(items) => items.iter().all(|item| item.holds(headers, in_set)),
+            Self::Or(items) => items.iter().any(|item| item.holds(headers, in_set)),
+            Self::Not(inner) => !inner.holds(headers, in_set),
+            Self::Inner(node) => headers.inner().is_some_and(|inner| node.holds(&inner, in_set)),
+            Self::Set(side, name) => headers
+                .addresses()
+                .is_some_and(|both| side.of(&both.into()).iter().any(|&ip| in_set(name, ip))),
         }
     }
 }
@@ -301,6 +349,12 @@ impl Test {
             _ => Ok(()),
         }
     }
+}
+
+/// Whether a name would be read back as it is printed.
+pub(super) fn is_word(name: &str) -> bool {
+    let breaks = |letter: char| letter.is_whitespace() || "+,()!&|=@".contains(letter);
+    !name.is_empty() && !name.contains(breaks)
 }
 
 pub(super) fn vxlan_id(headers: &Headers<'_>) -> Option<u32> {

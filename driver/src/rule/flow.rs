@@ -5,7 +5,7 @@ use std::hash::{Hash, Hasher};
 
 use super::{filter, pattern, term};
 use crate::common::error::quotable;
-use crate::{Error, Features, Filter, Result};
+use crate::{Error, Features, Filter, Result, RuleAction};
 
 /// The most rules on one port.
 pub(crate) const MAX_RULES: usize = 16_384;
@@ -56,6 +56,8 @@ pub struct Rule {
     pub(crate) discards: bool,
     /// Leaves the frame to the kernel alone.
     pub(crate) passes: bool,
+    /// What is left to a forwarder, in order.
+    pub(crate) forwarding: Vec<RuleAction>,
     /// Given by the port that it is put on.
     pub(crate) id: Unkeyed,
 }
@@ -64,7 +66,8 @@ impl Rule {
     /// A rule that takes the matching frames and spreads them over the queues of their class.
     pub fn new(filter: Filter) -> Self {
         let (copies, discards, passes) = (false, false, false);
-        Self { filter, queues: None, mark: None, copies, discards, passes, id: Unkeyed::default() }
+        let (forwarding, id) = Default::default();
+        Self { filter, queues: None, mark: None, copies, discards, passes, forwarding, id }
     }
 
     /// Delivers to one receive queue.
@@ -93,8 +96,8 @@ impl Rule {
         self
     }
 
-    /// Drops the frames, so that neither the port nor the kernel sees them. This goes
-    /// with no other action.
+    /// Drops the frames, so that neither the port nor the kernel sees them. Only forwarding
+    /// actions can go with this.
     pub fn discard(mut self) -> Self {
         self.discards = true;
         self
@@ -141,7 +144,8 @@ impl Rule {
         if self.discards && (delivers || self.passes) {
             return refuse("`drop` goes with no other action", "give `drop` alone");
         }
-        if self.passes && delivers {
+        self.check_forwarding()?;
+        if self.passes && (delivers || !self.forwarding.is_empty()) {
             return refuse("`kernel` goes with no other action", "give it alone, or use `copy`");
         }
         if self.queues.as_ref().is_some_and(Vec::is_empty) {
@@ -157,6 +161,10 @@ impl Rule {
     pub(crate) fn check_for(&self, rx_queues: usize, features: Features) -> Result<()> {
         let check = || {
             self.check()?;
+            if self.needs_forwarder() {
+                let reason = "only a forwarder has sets and forwarding actions";
+                return Err(Error::config(reason, "give the rule to `ringport fwd` or `route`"));
+            }
             if rx_queues == 0 {
                 return Err(Error::config("the port has no receive queue", "give it one"));
             }
@@ -199,10 +207,15 @@ pub(crate) fn check_counts(rules: usize, copy_rules: usize) -> Result<()> {
 
 /// Refuses rules that are wrong, alone or together.
 pub(crate) fn check_all(rules: &[Rule], rx_queues: usize, features: Features) -> Result<()> {
+    check_together(rules, |rule| rule.check_for(rx_queues, features))
+}
+
+/// The same, where `check` judges each rule alone.
+pub(super) fn check_together(rules: &[Rule], check: impl Fn(&Rule) -> Result<()>) -> Result<()> {
     check_counts(rules.len(), rules.iter().filter(|rule| rule.feeds_kernel()).count())?;
     let mut seen = HashMap::with_capacity(rules.len());
     rules.iter().try_for_each(|rule| {
-        rule.check_for(rx_queues, features)?;
+        check(rule)?;
         seen.insert(&rule.filter, rule).map_or(Ok(()), |earlier| Err(rule.hidden_by(earlier)))
     })
 }

@@ -110,7 +110,7 @@ impl Funnel {
                 }
                 so_far
             }
-            Node::Test(_) | Node::Inner(_) => self.give_up(),
+            Node::Test(_) | Node::Inner(_) | Node::Set(..) => self.give_up(),
         })
     }
 
@@ -129,7 +129,7 @@ impl Funnel {
                     both(&so_far, &self.around(item)).unwrap_or(so_far)
                 }),
                 Node::Inner(_) => Pattern::tunnels().collect(),
-                Node::Test(_) | Node::Not(_) => vec![Pattern::ANY],
+                Node::Test(_) | Node::Not(_) | Node::Set(..) => vec![Pattern::ANY],
             }
         })
     }

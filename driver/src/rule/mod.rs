@@ -3,9 +3,11 @@
 mod action;
 pub(crate) mod class;
 pub(crate) mod classifier;
+pub(crate) mod division;
 mod filter;
 mod flow;
 pub(crate) mod flow_cache;
+mod forwarding;
 pub(crate) mod funnel;
 #[cfg(fuzzing)]
 pub(crate) mod fuzzing;

@@ -3,12 +3,13 @@
 use std::net::IpAddr;
 use std::str::FromStr;
 
+use super::action::LARGEST_VLAN;
 use super::class::MAX_QUEUES;
 use super::filter::{Side, Test, width};
 use super::flow::{LARGEST_MARK, blame};
 use crate::common::error::{quotable, unknown_word};
 use crate::common::headers::ARP;
-use crate::{Error, Filter, MacAddr, Result, Rule};
+use crate::{Error, Filter, MacAddr, Result, Rule, parse_count};
 
 /// Room for the longest text that a filter within the limit on tests prints.
 const LONGEST_TEXT: usize = 8192;
@@ -43,6 +44,8 @@ const TESTS: &[&str] = &[
 /// What may follow `ip`, `ip6`, `tcp` or `udp` with no `and` between.
 const QUALIFIED: [&str; 8] = ["src", "dst", "host", "net", "port", "portrange", "proto", "dscp"];
 const ACTIONS: [&str; 7] = ["queue", "rss", "mark", "copy", "drop", "kernel", "accept"];
+/// These may be repeated.
+const FORWARDING: [&str; 6] = ["to", "mirror", "balance", "limit", "push-vlan", "pop-vlan"];
 const ETHERTYPES: [(&str, u32); 3] = [("ip", 0x0800), ("ip6", 0x86dd), ("arp", 0x0806)];
 const PROTOCOLS: [(&str, u32); 7] =
     [("icmp", 1), ("tcp", 6), ("udp", 17), ("gre", 47), ("esp", 50), ("icmp6", 58), ("sctp", 132)];
@@ -80,12 +83,26 @@ fn parse<T>(what: &str, text: &str, read: impl Fn(&mut Words) -> Result<T>) -> R
         let reason = format!("the {what} is {} bytes long", text.len());
         return Err(Error::config(reason, format!("keep it within {LONGEST_TEXT}")));
     }
-    read(&mut Words { rest: &text.to_ascii_lowercase() }).map_err(|error| blame(what, text, error))
+    let mut words = Words { rest: &text.to_ascii_lowercase(), typed: text, implied: None };
+    read(&mut words).map_err(|error| blame(what, text, error))
 }
 
 #[derive(Clone, Copy)]
 struct Words<'a> {
+    /// In small letters.
     rest: &'a str,
+    /// The whole text.
+    typed: &'a str,
+    /// What a value that stands alone is, as the second in `port 80 or 443`.
+    implied: Option<Qualifiers<'a>>,
+}
+
+/// The words before an address or a port.
+#[derive(Clone, Copy)]
+struct Qualifiers<'a> {
+    layer: Option<&'a str>,
+    side: Side,
+    kind: &'a str,
 }
 
 impl<'a> Words<'a> {
@@ -114,6 +131,12 @@ impl<'a> Words<'a> {
 
     fn need(&mut self, what: &str) -> Result<&'a str> {
         self.next().ok_or_else(|| Error::config("it ends too soon", format!("add {what}")))
+    }
+
+    /// The next word with its capitals, which names and units keep.
+    fn need_as_typed(&mut self, what: &str) -> Result<&'a str> {
+        let (len, end) = (self.need(what)?.len(), self.typed.len() - self.rest.len());
+        Ok(&self.typed[end - len..end])
     }
 
     /// Takes the symbol that must end a run of tests.
@@ -157,7 +180,7 @@ impl<'a> Words<'a> {
         }
         let opening = self.take(&["(", "inner"]);
         let filter = if opening.is_none() {
-            self.test()?
+            self.test(depth)?
         } else if depth < DEEPEST_NESTING && opening == Some("inner") {
             Filter::inner(self.term(depth + 1)?)
         } else if depth < DEEPEST_NESTING {
@@ -171,26 +194,68 @@ impl<'a> Words<'a> {
         Ok(if negated { !filter } else { filter })
     }
 
-    fn test(&mut self) -> Result<Filter> {
-        let Some(word) = self.take(&["ip", "ip6", "tcp", "udp"]) else { return self.plain_test() };
-        let layer = match word {
-            "ip" => Filter::ipv4(),
-            "ip6" => Filter::ipv6(),
-            "tcp" => Filter::tcp(),
-            _ => Filter::udp(),
+    fn test(&mut self, depth: usize) -> Result<Filter> {
+        if let Some(implied) = self.implied.filter(|_| self.peek().is_some_and(is_value)) {
+            return self.value(implied, depth);
+        }
+        let layer = self.take(&["ip", "ip6", "tcp", "udp"]);
+        self.implied = None;
+        if let Some(word) = layer.filter(|_| !self.peek().is_some_and(|it| QUALIFIED.contains(&it)))
+        {
+            return Ok(of_layer(word));
+        }
+        match self.qualifiers(layer)? {
+            Some(qualifiers) => self.value(qualifiers, depth),
+            None => self.plain_test().map(|test| within_layer(layer, test)),
+        }
+    }
+
+    /// Takes the words before an address or a port, if those come next.
+    fn qualifiers(&mut self, layer: Option<&'a str>) -> Result<Option<Qualifiers<'a>>> {
+        let allowed = ["host", "net", "port", "portrange"];
+        if self.take(&["ether"]).is_some() {
+            let Some(word) = self.take(&["src", "dst", "host"]) else {
+                return Ok(Some(Qualifiers { layer, side: Side::Either, kind: "ether" }));
+            };
+            self.take(&["host"]);
+            return Ok(Some(Qualifiers { layer, side: side(Some(word)), kind: "mac" }));
+        }
+        let direction = self.take(&["src", "dst"]);
+        let kind = match (self.take(&allowed), direction) {
+            (Some(kind), _) => kind,
+            (None, None) => return Ok(None),
+            _ if self.peek().is_some_and(|word| word.contains(['.', ':', '@'])) => "host",
+            _ => {
+                let word = self.need("`host`, `net`, `port` or `portrange`")?;
+                return Err(unknown_word("a word that can follow `src` or `dst`", word, &allowed));
+            }
         };
-        let qualifies = self.peek().is_some_and(|next| QUALIFIED.contains(&next));
-        Ok(if qualifies { layer.and(self.plain_test()?) } else { layer })
+        Ok(Some(Qualifiers { layer, side: side(direction), kind }))
+    }
+
+    /// An address or a port, or several in parentheses.
+    fn value(&mut self, qualifiers: Qualifiers<'a>, depth: usize) -> Result<Filter> {
+        let Qualifiers { layer, side, kind } = qualifiers;
+        if kind == "ether" {
+            return self.ether();
+        }
+        self.implied = Some(qualifiers);
+        let test = match kind {
+            _ if self.peek() == Some("(") => return self.term(depth),
+            "mac" => Filter::test(Test::Mac(side, self.need("a MAC address")?.parse()?)),
+            "host" | "net" => net(side, self.need_as_typed("an address")?)?,
+            _ => {
+                let (first, last) = range("port", self.need("a port number")?, 65_535)?;
+                Filter::test(Test::Ports(side, first as u16, last as u16))
+            }
+        };
+        Ok(within_layer(layer, test))
     }
 
     fn plain_test(&mut self) -> Result<Filter> {
-        if self.peek().is_some_and(|word| ["host", "net", "port", "portrange"].contains(&word)) {
-            return self.endpoint(Side::Either);
-        }
         let is_number = |word: &str| word.starts_with(|c: char| c.is_ascii_digit());
         Ok(match self.need("a test, such as `udp port 53`")? {
             "any" => Filter::any(),
-            "ether" => self.ether()?,
             "broadcast" => Filter::dst_mac(MacAddr::BROADCAST),
             "multicast" => Filter::multicast(),
             "vlan" if !self.peek().is_some_and(is_number) => Filter::tagged(),
@@ -201,8 +266,6 @@ impl<'a> Words<'a> {
             "icmp6" => Filter::ipv6().and(Filter::protocol(58)),
             "proto" => Filter::protocol(self.named_number("proto", 255, &PROTOCOLS)? as u8),
             "dscp" => Filter::dscp(self.number("dscp", 63)? as u8),
-            "src" => self.endpoint(Side::Source)?,
-            "dst" => self.endpoint(Side::Destination)?,
             "vxlan" => Filter::vxlan(self.number("vxlan", 0xff_ffff)?),
             word => return Err(unknown_word("a test", word, TESTS)),
         })
@@ -210,44 +273,53 @@ impl<'a> Words<'a> {
 
     fn ether(&mut self) -> Result<Filter> {
         let allowed = ["src", "dst", "host", "proto", "broadcast", "multicast"];
-        let side = match self.need("`src`, `dst`, `host` or `proto` after `ether`")? {
-            "src" => Side::Source,
-            "dst" => Side::Destination,
-            "host" => Side::Either,
-            "broadcast" => return Ok(Filter::dst_mac(MacAddr::BROADCAST)),
-            "multicast" => return Ok(Filter::multicast()),
+        match self.need("`src`, `dst`, `host` or `proto` after `ether`")? {
+            "broadcast" => Ok(Filter::dst_mac(MacAddr::BROADCAST)),
+            "multicast" => Ok(Filter::multicast()),
             "proto" => {
                 let ethertype = self.named_number("ether proto", 0xffff, &ETHERTYPES)?;
-                return Ok(Filter::ethertype(ethertype as u16));
+                Ok(Filter::ethertype(ethertype as u16))
             }
-            word => return Err(unknown_word("a word that can follow `ether`", word, &allowed)),
-        };
-        self.take(&["host"]);
-        Ok(Filter::test(Test::Mac(side, self.need("a MAC address")?.parse()?)))
-    }
-
-    fn endpoint(&mut self, side: Side) -> Result<Filter> {
-        let allowed = ["host", "net", "port", "portrange"];
-        match self.need("`host`, `net`, `port` or `portrange`")? {
-            "host" | "net" => net(side, self.need("an address")?),
-            "port" | "portrange" => {
-                let (first, last) = range("port", self.need("a port number")?, 65_535)?;
-                Ok(Filter::test(Test::Ports(side, first as u16, last as u16)))
-            }
-            word if word.contains(['.', ':']) => net(side, word),
-            word => Err(unknown_word("a word that can follow `src` or `dst`", word, &allowed)),
+            word => Err(unknown_word("a word that can follow `ether`", word, &allowed)),
         }
     }
 
+    fn limit(&mut self, rule: Rule) -> Result<Rule> {
+        let mut rate = self.need_as_typed("a rate after `limit`, such as 10kpps or 1G")?.to_owned();
+        if self.peek().is_some_and(|next| !ACTIONS.contains(&next) && !FORWARDING.contains(&next)) {
+            rate += self.need_as_typed("a unit")?;
+        }
+        let limited = match rate.to_ascii_lowercase().strip_suffix("pps") {
+            Some(count) => parse_count(count).map(|count| rule.limit_packets(count)).ok(),
+            // A bare number is packets to some and bits to others.
+            None if !rate.contains(char::is_alphabetic) => None,
+            None => rate.parse().map(|rate| rule.limit_bits(rate)).ok(),
+        };
+        limited.ok_or_else(|| {
+            let remedy = "write it like 10kpps, 1.5Mpps, 500Mbps or 10G";
+            Error::config(format!("limit cannot be `{}`", quotable(&rate)), remedy)
+        })
+    }
+
+    /// Names joined by `+` or commas, with or without spaces.
+    fn port_names(&mut self) -> Result<Vec<String>> {
+        let (what, joints) = ("ports after `balance`, such as a+b", ['+', ',']);
+        let mut list = self.need_as_typed(what)?.to_owned();
+        while list.ends_with(joints) || self.peek().is_some_and(|next| next.starts_with(joints)) {
+            list += self.need_as_typed(what)?;
+        }
+        Ok(list.split(joints).map(Into::into).collect())
+    }
+
     fn actions(&mut self, mut rule: Rule) -> Result<Rule> {
-        let mut seen: Vec<&str> = Vec::new();
+        let (mut seen, all) = (Vec::<&str>::new(), [&ACTIONS[..], &FORWARDING].concat());
         while seen.is_empty() || self.peek().is_some() {
-            let word = self.need(&format!("an action: {}", ACTIONS.join(", ")))?;
+            let word = self.need(&format!("an action: {}", all.join(", ")))?;
             let clash = |earlier: &&&str| {
                 let pair = [**earlier, word];
                 let both_among = |set: [&str; 2]| pair.iter().all(|word| set.contains(word));
                 let rivals = [["queue", "rss"], ["drop", "accept"], ["kernel", "accept"]];
-                pair[0] == pair[1] || rivals.into_iter().any(both_among)
+                pair[0] == pair[1] && ACTIONS.contains(&word) || rivals.into_iter().any(both_among)
             };
             if let Some(earlier) = seen.iter().find(clash) {
                 return Err(Error::config(format!("`{word}` follows `{earlier}`"), "keep one"));
@@ -261,11 +333,42 @@ impl<'a> Words<'a> {
                 "drop" => rule.discard(),
                 "kernel" => rule.kernel(),
                 "accept" => rule,
-                _ => return Err(unknown_word("an action", word, &ACTIONS)),
+                "to" => rule.to(self.need_as_typed("a port's name after `to`")?),
+                "mirror" => rule.mirror(self.need_as_typed("a port's name after `mirror`")?),
+                "balance" => rule.balance(self.port_names()?),
+                "limit" => self.limit(rule)?,
+                "push-vlan" => rule.push_vlan(self.number("push-vlan", LARGEST_VLAN)? as u16),
+                "pop-vlan" => rule.pop_vlan(),
+                _ => return Err(unknown_word("an action", word, &all)),
             };
         }
         Ok(rule)
     }
+}
+
+fn is_value(word: &str) -> bool {
+    word.starts_with(|letter: char| letter.is_ascii_digit() || letter == '@') || word.contains(':')
+}
+
+fn side(word: Option<&str>) -> Side {
+    match word {
+        Some("src") => Side::Source,
+        Some("dst") => Side::Destination,
+        _ => Side::Either,
+    }
+}
+
+fn of_layer(word: &str) -> Filter {
+    match word {
+        "ip" => Filter::ipv4(),
+        "ip6" => Filter::ipv6(),
+        "tcp" => Filter::tcp(),
+        _ => Filter::udp(),
+    }
+}
+
+fn within_layer(layer: Option<&str>, test: Filter) -> Filter {
+    layer.into_iter().fold(test, |test, layer| of_layer(layer).and(test))
 }
 
 /// Decimal, or hexadecimal after `0x`.
@@ -298,6 +401,9 @@ fn queues(list: &str) -> Result<Vec<usize>> {
 }
 
 fn net(side: Side, word: &str) -> Result<Filter> {
+    if let Some(name) = word.strip_prefix('@') {
+        return Ok(Filter::set(side, name));
+    }
     let (address, prefix) = word.split_once('/').map_or((word, None), |(a, p)| (a, Some(p)));
     let address: IpAddr = address.parse().map_err(|_| {
         let reason = format!("`{}` is not an IP address", quotable(address));

@@ -213,6 +213,7 @@ pub(super) fn of_node(node: &Node) -> Result<Vec<Pattern>> {
             let within = |tunnel: Pattern| inside.iter().filter_map(move |it| tunnel.and(it));
             bounded(Pattern::tunnels().flat_map(within))
         }
+        Node::Set(..) => Err(Error::config("a card has no sets", "give the prefixes themselves")),
         Node::Not(_) => Err(Error::config(
             "a card cannot test `not`",
             "give the exception a rule of its own, before this one",

@@ -72,6 +72,7 @@ impl Display for Node {
     fn fmt(&self, f: &mut Formatter<'_>) -> fmt::Result {
         match self {
             Self::Test(test) => write!(f, "{test}"),
+            Self::Set(side, name) => write!(f, "{}net @{name}", side.prefix()),
             Self::Not(inner) => f.write_str("not ").and_then(|()| inner.write_term(f)),
             Self::Inner(inner) => f.write_str("inner ").and_then(|()| inner.write_term(f)),
             Self::And(items) | Self::Or(items) => {
@@ -99,6 +100,13 @@ fn queue_list(queues: &[usize]) -> String {
     runs.collect::<Vec<_>>().join("+")
 }
 
+/// With the largest prefix that keeps it whole.
+fn shortened(number: u64) -> String {
+    let prefixes = [("G", 1_000_000_000), ("M", 1_000_000), ("k", 1000)];
+    let whole = prefixes.into_iter().find(|&(_, scale)| number.is_multiple_of(scale));
+    whole.map_or(number.to_string(), |(prefix, scale)| format!("{}{prefix}", number / scale))
+}
+
 impl Display for RuleAction {
     fn fmt(&self, f: &mut Formatter<'_>) -> fmt::Result {
         match self {
@@ -109,6 +117,13 @@ impl Display for RuleAction {
             Self::Queue(queue) => write!(f, "queue {queue}"),
             Self::Rss(queues) => write!(f, "rss {}", queue_list(queues)),
             Self::Mark(mark) => write!(f, "mark {mark}"),
+            Self::To(port) => write!(f, "to {port}"),
+            Self::Balance(ports) => write!(f, "balance {}", ports.join("+")),
+            Self::Mirror(port) => write!(f, "mirror {port}"),
+            Self::LimitPackets(rate) => write!(f, "limit {}pps", shortened(*rate)),
+            Self::LimitBits(rate) => write!(f, "limit {}bps", shortened(rate.0)),
+            Self::PushVlan(id) => write!(f, "push-vlan {id}"),
+            Self::PopVlan => f.write_str("pop-vlan"),
         }
     }
 }

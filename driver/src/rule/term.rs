@@ -94,7 +94,7 @@ pub(super) fn of(filter: &Filter) -> Vec<Term> {
 fn of_node(node: &Node) -> Vec<Term> {
     match node {
         Node::Test(test) => of_test(*test),
-        Node::Not(_) => vec![Term::LOOSE],
+        Node::Not(_) | Node::Set(..) => vec![Term::LOOSE],
         Node::Inner(inner) => of_node(inner).iter().map(Term::inside).collect(),
         Node::Or(items) => Some(Vec::from_iter(items.iter().flat_map(of_node)))
             .filter(|all| all.len() <= 2 * MOST_TERMS)

@@ -5,7 +5,7 @@ use std::net::UdpSocket;
 use std::os::fd::AsRawFd;
 
 use crate::end::End;
-use ringport_testing::netns::{Namespace, PATIENCE, isolated, run, veth};
+use ringport_testing::netns::{Namespace, PATIENCE, isolated, run, uninterrupted, veth};
 
 const PIECE: libc::c_int = 1001;
 
@@ -48,7 +48,7 @@ fn super_frames_and_half_done_checksums_come_out_as_a_wire_would_carry_them() {
                     }
                     right.send(&[frames.pop().unwrap()]);
                     let mut room = [0; 2000];
-                    let received = receiver.recv(&mut room).unwrap();
+                    let received = uninterrupted(|| receiver.recv(&mut room)).unwrap();
                     assert!(&room[..received] == piece, "a piece of {len} bytes was changed");
                 }
                 assert!(frames.is_empty());

@@ -2,35 +2,13 @@
 //! answer as they would.
 #![allow(unsafe_code)]
 
-use libc::{BPF_ABS, BPF_JEQ, BPF_JMP, BPF_K, BPF_LD, BPF_RET, BPF_W, sock_filter};
 use ringport::Event;
 
 use crate::end::End;
+use ringport_testing::kernel::refuse_fan_out;
 use ringport_testing::netns::wire::{SOMEONE, Wire, frame};
 use ringport_testing::netns::{isolated, run, veth, wait_until_up};
 use ringport_testing::tunnels::{Flow, Ip, TCP, UDP};
-
-/// Has this thread's attempts to join a fan-out group fail, as `fanout_add` does in Linux 6.12 on
-/// an interface that is down.
-fn refuse_fan_out() {
-    let step = |code: u32, jf, k| sock_filter { code: code as u16, jt: 0, jf, k };
-    let load = |offset| step(BPF_LD | BPF_W | BPF_ABS, 0, offset);
-    let unless = |value: i64, skip| step(BPF_JMP | BPF_JEQ | BPF_K, skip, value as u32);
-    let mut code = [
-        load(0),
-        unless(libc::SYS_setsockopt, 5),
-        load(24),
-        unless(libc::SOL_PACKET.into(), 3),
-        load(32),
-        unless(libc::PACKET_FANOUT.into(), 1),
-        step(BPF_RET | BPF_K, 0, libc::SECCOMP_RET_ERRNO | libc::EINVAL as u32),
-        step(BPF_RET | BPF_K, 0, libc::SECCOMP_RET_ALLOW),
-    ];
-    let program = libc::sock_fprog { len: code.len() as u16, filter: code.as_mut_ptr() };
-    // SAFETY: the kernel reads a live program.
-    let set = unsafe { libc::prctl(libc::PR_SET_SECCOMP, libc::SECCOMP_MODE_FILTER, &program) };
-    assert_eq!(set, 0);
-}
 
 #[test]
 fn queues_share_every_frame_once_where_the_kernel_will_not_fan_out() {

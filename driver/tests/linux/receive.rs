@@ -4,7 +4,9 @@ use std::net::UdpSocket;
 
 use crate::end::{End, for_each_kind};
 use ringport_testing::netns::wire::{SOMEONE, Wire, frame};
-use ringport_testing::netns::{PATIENCE, check_untouched, isolated, run, veth, wait_for};
+use ringport_testing::netns::{
+    PATIENCE, check_untouched, isolated, run, uninterrupted, veth, wait_for,
+};
 
 const HOST: [u8; 6] = [2, 0, 0, 0, 0, 9];
 
@@ -37,7 +39,7 @@ fn next_frame(end: &mut End) -> Vec<u8> {
 }
 
 fn next_flow(socket: &UdpSocket) -> u16 {
-    socket.recv_from(&mut [0; 64]).unwrap().1.port()
+    uninterrupted(|| socket.recv_from(&mut [0; 64])).unwrap().1.port()
 }
 
 #[test]

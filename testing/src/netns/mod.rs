@@ -103,6 +103,16 @@ pub fn wait_for(what: &str, mut step: impl FnMut() -> bool) {
     }
 }
 
+/// Reads from a socket that has a timeout, which even the end of another test's child can interrupt.
+pub fn uninterrupted<T>(mut read: impl FnMut() -> std::io::Result<T>) -> std::io::Result<T> {
+    loop {
+        match read() {
+            Err(error) if error.kind() == std::io::ErrorKind::Interrupted => {}
+            outcome => return outcome,
+        }
+    }
+}
+
 /// Waits until an interface passes frames, which is a little after it has a carrier.
 pub fn wait_until_up(name: &str) {
     wait_for("the link", || run(&format!("ip link show dev {name}")).contains("state UP"));

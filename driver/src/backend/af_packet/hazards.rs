@@ -32,7 +32,7 @@ impl Hazards {
 
     pub fn merging(&self) -> Option<String> {
         let Interface { index, name, .. } = &self.interface;
-        let merges = *index != LOOPBACK && self.queries.merges_frames(&self.interface);
+        let merges = *index != LOOPBACK && self.queries.socket().merges_frames(&self.interface);
         (merges & !self.merges.swap(merges, Relaxed)).then(|| {
             format!(
                 "the interface may merge the frames that it receives; they are cut apart again, \

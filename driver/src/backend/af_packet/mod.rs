@@ -38,6 +38,7 @@ impl Backend for PacketBackend {
             features: AVAILABLE,
             has_rings: true,
             selects: true,
+            diverts: false,
             capabilities: &["cap_net_raw"],
             keys: KEYS,
             ..PortKind::new("packet", Medium::Interface)

@@ -5,32 +5,8 @@
 
 use super::selection::{Comparison, Selection, at, reads_headers};
 use crate::common::headers::{CUSTOMER_TAG, IPV4, IPV6, SERVICE_TAG, TCP, UDP};
-
-const LOAD_WORD: u8 = 0x61;
-const LOAD_HALF: u8 = 0x69;
-const LOAD_BYTE: u8 = 0x71;
-const LOAD_WIDE: u8 = 0x18;
-const STORE_HALF: u8 = 0x6b;
-const STORE_BYTE: u8 = 0x73;
-const FILL_BYTE: u8 = 0x72;
-const FILL_WIDE: u8 = 0x7a;
-const COPY: u8 = 0xbf;
-const SET: u8 = 0xb7;
-const ADD: u8 = 0x07;
-const ADD_REGISTER: u8 = 0x0f;
-const AND: u8 = 0x54;
-const SHIFT_LEFT: u8 = 0x64;
-const SHIFT_RIGHT: u8 = 0x74;
-const FROM_BIG_ENDIAN: u8 = 0xdc;
-const ADD_ATOMICALLY: u8 = 0xdb;
-const ALWAYS: u8 = 0x05;
-const IF_AT_LEAST: u8 = 0x35;
-const IF_BELOW: u8 = 0xa5;
-const IF_ABOVE_REGISTER: u8 = 0x2d;
-const IF_IS: u8 = 0x16;
-const UNLESS_IS: u8 = 0x56;
-const CALL: u8 = 0x85;
-const EXIT: u8 = 0x95;
+use crate::linux::bpf::opcode::*;
+use crate::linux::bpf::{Code, Instruction, Label};
 
 // Registers. The context stays in the first.
 const CONTEXT: u8 = 1;
@@ -59,22 +35,6 @@ pub(super) struct Maps {
     pub bypassed: u32,
 }
 
-#[derive(Clone, Copy)]
-#[repr(C)]
-pub(super) struct Instruction {
-    code: u8,
-    registers: u8,
-    offset: i16,
-    value: u32,
-}
-
-/// The jumps that lead to a place which is yet to come.
-#[derive(Default)]
-struct Label(Vec<usize>);
-
-#[derive(Default)]
-struct Code(Vec<Instruction>);
-
 fn in_key(at: usize) -> i16 {
     at as i16 - at::END as i16
 }
@@ -85,21 +45,6 @@ fn loaded(field: u16) -> u32 {
 }
 
 impl Code {
-    fn op(&mut self, code: u8, to: u8, from: u8, offset: i16, value: u32) {
-        let registers =
-            if cfg!(target_endian = "little") { from << 4 | to } else { to << 4 | from };
-        self.0.push(Instruction { code, registers, offset, value });
-    }
-
-    fn jump(&mut self, condition: u8, register: u8, value: u32, to: &mut Label) {
-        to.0.push(self.0.len());
-        self.op(condition, register, 0, 0, value);
-    }
-
-    fn place(&mut self, label: Label) {
-        label.0.into_iter().for_each(|jump| self.0[jump].offset = (self.0.len() - jump - 1) as i16);
-    }
-
     /// Goes to `short` unless the frame has `len` bytes from the header on.
     fn need(&mut self, len: u32, short: &mut Label) {
         self.op(COPY, SCRATCH, HEADER, 0, 0);

@@ -6,14 +6,13 @@ use std::os::fd::{AsRawFd, OwnedFd};
 
 use super::assembly::{Maps, assemble};
 use super::selection::Selection;
+use crate::linux::bpf::{self, bpf};
 use crate::linux::sys::{Socket, checked, owned};
 
 const BPF_MAP_CREATE: i32 = 0;
 const BPF_MAP_LOOKUP_ELEM: i32 = 1;
 const BPF_MAP_UPDATE_ELEM: i32 = 2;
 const BPF_MAP_DELETE_ELEM: i32 = 3;
-const BPF_PROG_LOAD: i32 = 5;
-const BPF_LINK_CREATE: i32 = 28;
 const BPF_LINK_UPDATE: i32 = 29;
 
 const MAP_TYPE_ARRAY: u32 = 2;
@@ -42,35 +41,6 @@ struct EntryRequest {
     key: u64,
     value: u64,
     flags: u64,
-}
-
-#[repr(C)]
-struct ProgramRequest {
-    kind: u32,
-    count: u32,
-    instructions: u64,
-    licence: u64,
-    log: [u32; 4],
-    kernel_version: u32,
-    flags: u32,
-    name: [u8; 16],
-    interface: u32,
-    attach_kind: u32,
-}
-
-#[repr(C)]
-struct LinkRequest {
-    program: u32,
-    interface: u32,
-    attach_kind: u32,
-    flags: u32,
-}
-
-/// # Safety
-/// `request` is the one for `command`, and its addresses are of live values.
-unsafe fn bpf<T>(command: i32, request: &T) -> i32 {
-    // SAFETY: the caller's promise; only a look-up writes to our memory, at its value's address.
-    unsafe { libc::syscall(libc::SYS_bpf, command, request, size_of::<T>()) as i32 }
 }
 
 /// A map with 32-bit keys. Its values are descriptors, or 64-bit counts in an array.
@@ -147,10 +117,7 @@ impl Program {
     /// Attaches it for as long as the returned link is open.
     pub fn attach(&self, interface: u32, native: bool) -> io::Result<OwnedFd> {
         let flags = if native { XDP_FLAGS_DRV_MODE } else { XDP_FLAGS_SKB_MODE };
-        let program = self.code.as_raw_fd() as u32;
-        let request = LinkRequest { program, interface, attach_kind: BPF_XDP, flags };
-        // SAFETY: the request matches, and the result is a new descriptor.
-        unsafe { owned(bpf(BPF_LINK_CREATE, &request)) }
+        bpf::attach(&self.code, interface, BPF_XDP, flags)
     }
 
     pub fn steer(&self, queue: u32, socket: &Socket) -> io::Result<()> {
@@ -171,19 +138,6 @@ impl Program {
 }
 
 fn load_code(maps: Maps, selection: &Selection, multi_buffer: bool) -> io::Result<OwnedFd> {
-    let instructions = assemble(maps, selection);
-    let request = ProgramRequest {
-        kind: PROG_TYPE_XDP,
-        count: instructions.len() as u32,
-        instructions: instructions.as_ptr() as u64,
-        licence: c"MIT OR Apache-2.0".as_ptr() as u64,
-        log: [0; 4],
-        kernel_version: 0,
-        flags: if multi_buffer { BPF_F_XDP_HAS_FRAGS } else { 0 },
-        name: *b"ringport\0\0\0\0\0\0\0\0",
-        interface: 0,
-        attach_kind: BPF_XDP,
-    };
-    // SAFETY: the request matches, its addresses are live, and the result is a new descriptor.
-    unsafe { owned(bpf(BPF_PROG_LOAD, &request)) }
+    let flags = if multi_buffer { BPF_F_XDP_HAS_FRAGS } else { 0 };
+    bpf::load(PROG_TYPE_XDP, BPF_XDP, flags, &assemble(maps, selection))
 }

@@ -97,7 +97,7 @@ impl XdpControl {
         }
         // By its index, since the name may be another interface's by now.
         let interface = state.netlink.interface(self.netdev.interface.index).ok()?;
-        let now = state.netlink.queue_counts(&interface).0;
+        let now = state.netlink.socket().queue_counts(&interface).0;
         if now <= before {
             return None;
         }

@@ -26,15 +26,15 @@ pub(super) struct Driver {
 
 impl Driver {
     pub fn of(interface: &Interface, netlink: &Netlink) -> Self {
-        let name = netlink.driver(interface);
+        let name = netlink.socket().driver(interface);
         // Xen's guest pages may lie anywhere in the machine.
         let is_on_xen = read_value::<String>("/sys/hypervisor/type").is_some_and(|it| it == "xen");
         Self {
             is_stacked: interface.is_stacked() || takes_over_a_function(&name),
             has_direct_dma: !is_on_xen
                 && interface.device_folder().is_some_and(|folder| !is_translated(&folder)),
-            card_rx_ring: netlink.card_rx_ring(interface),
-            most_channels: netlink.most_channels(interface),
+            card_rx_ring: netlink.socket().card_rx_ring(interface),
+            most_channels: netlink.socket().most_channels(interface),
             name,
         }
     }

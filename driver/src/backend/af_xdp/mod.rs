@@ -123,7 +123,7 @@ fn check_offloads(interface: &Interface, is_stacked: bool) -> Result<()> {
     let (netlink, name) = (Netlink::route()?, &interface.name);
     let peer = interface.peer.and_then(|index| netlink.interface(index).ok());
     let (reason, remedy) = match &peer {
-        Some(peer) if !netlink.sends_unfinished(peer) => return Ok(()),
+        Some(peer) if !netlink.socket().sends_unfinished(peer) => return Ok(()),
         Some(Interface { name: peer, .. }) => (
             format!(
                 "{peer} sends frames with unfinished checksums or VLAN tags, so TCP fails over xdp"
@@ -139,7 +139,7 @@ fn check_offloads(interface: &Interface, is_stacked: bool) -> Result<()> {
                 .into(),
             format!("run `ethtool -K PEER tx off txvlan off` on the sender, and use xdp:{name}"),
         ),
-        None if netlink.strips_tags(interface) => (
+        None if netlink.socket().strips_tags(interface) => (
             "the card takes VLAN tags out of frames before xdp sees them".into(),
             format!("run `ethtool -K {name} rxvlan off`"),
         ),

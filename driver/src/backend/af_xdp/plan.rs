@@ -44,7 +44,8 @@ pub(super) enum Placement {
 impl Plan {
     pub fn new(keys: &Xdp, config: &Config, interface: &Interface) -> Result<Self> {
         let netlink = Netlink::route()?;
-        let (driver, queues) = (Driver::of(interface, &netlink), netlink.queue_counts(interface));
+        let (driver, queues) =
+            (Driver::of(interface, &netlink), netlink.socket().queue_counts(interface));
         Self::for_driver(keys, config, interface, driver, queues)
     }
 

@@ -72,7 +72,7 @@ impl Format {
         time: u64,
     ) {
         let size = self.record_size(captured) as u32;
-        let (kept, len) = (captured as u32, len as u32);
+        let (kept, len) = (captured as u32, (len as u32).saturating_add(packet.cut_off()));
         match self {
             Self::Pcap => put(out, [(time / NANOS) as u32, (time % NANOS) as u32, kept, len]),
             Self::Pcapng => {

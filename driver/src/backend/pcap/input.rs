@@ -8,18 +8,17 @@ use std::path::Path;
 use std::sync::Arc;
 use std::time::Duration;
 
-use flate2::read::MultiGzDecoder;
 use rustix::event::PollFlags;
 
 use super::file::{Locked, is_ready, is_standard};
 use super::format::LONGEST_RECORD;
+use super::unpack::{Packing, Stream};
 use crate::{Error, Result};
 
 /// The longest block that must be seen whole: a record, and room for its options.
 pub const LONGEST_BLOCK: usize = 2 * LONGEST_RECORD;
 /// Small enough that what was read is still in the CPU's cache when it is parsed.
 const READ_SIZE: usize = 128 << 10;
-const GZIP_MAGIC: [u8; 2] = [0x1f, 0x8b];
 
 /// A file's device and inode.
 pub type Identity = (u64, u64);
@@ -108,7 +107,8 @@ impl From<Error> for Stop {
 }
 
 pub struct Input {
-    stream: Box<dyn Read + Send>,
+    stream: Stream,
+    is_pipe: bool,
     buffer: Box<[u8]>,
     start: usize,
     end: usize,
@@ -118,19 +118,23 @@ pub struct Input {
 }
 
 impl Input {
-    pub fn new(stream: impl Read + Send + 'static) -> Self {
-        let buffer = vec![0; LONGEST_BLOCK].into();
-        Self { stream: Box::new(stream), buffer, start: 0, end: 0, position: 0, zip_was_cut: false }
+    pub fn new(source: Source) -> Self {
+        let (buffer, is_pipe, stream) =
+            (vec![0; LONGEST_BLOCK].into(), source.is_pipe(), Box::new(source));
+        Self { stream, is_pipe, buffer, start: 0, end: 0, position: 0, zip_was_cut: false }
     }
 
-    /// Looks at the first bytes, and unzips from here on if they are gzip's.
-    pub fn unzip_if_gzip(&mut self) -> Result<(), Stop> {
-        if self.need(GZIP_MAGIC.len())? == GZIP_MAGIC {
-            let seen = Cursor::new(self.unread().to_vec());
-            let rest = std::mem::replace(&mut self.stream, Box::new(io::empty()));
-            self.stream = Box::new(MultiGzDecoder::new(seen.chain(rest)));
-            self.start = self.end;
+    /// Looks at the first bytes, and unpacks from here on if they are those of a compressed file.
+    pub fn unpack(&mut self) -> Result<(), Stop> {
+        let Some(packing) = Packing::of_magic(self.need(4)?) else { return Ok(()) };
+        if self.is_pipe && !packing.can_wait() {
+            let program = packing.program();
+            let reason = format!("the input is a pipe that is packed with {program}");
+            return Err(Error::unsupported(reason, format!("put `{program} -dc` before it")).into());
         }
+        let seen = Cursor::new(self.unread().to_vec());
+        let rest = std::mem::replace(&mut self.stream, Box::new(io::empty()));
+        (self.stream, self.start) = (packing.unpack(seen.chain(rest)), self.end);
         Ok(())
     }
 
@@ -178,7 +182,7 @@ impl Input {
                 Err(cause) => {
                     let error = Error::os("read the input file", &cause);
                     return Err(error
-                        .with_remedy("check the disk, or test it with gzip -t")
+                        .with_remedy("check the disk, or test it with gzip -t, zstd -t or lz4 -t")
                         .into());
                 }
             }

@@ -11,6 +11,7 @@ mod output;
 mod reader;
 mod rx;
 mod tx;
+mod unpack;
 
 use std::path::PathBuf;
 use std::sync::{Arc, Mutex, mpsc};
@@ -30,6 +31,8 @@ struct Pcap {
     truncated: Truncated,
     output: Option<output::Settings>,
     mtu: Option<usize>,
+    /// How a setting that could be read two ways was taken.
+    meaning: Option<String>,
 }
 
 pub(crate) struct PcapBackend;
@@ -56,6 +59,13 @@ const KEYS: &[KeyHelp] = &[
         "never",
         "The size at which to start a new file",
     ),
+    KeyHelp::new(
+        "rotate-ms",
+        "1 to 4,000,000,000",
+        "never",
+        "The time after which to start one, by the packets' times",
+    ),
+    KeyHelp::new("files", "1 to 1,000,000", "all", "How many of this run's newest files to keep"),
     KeyHelp::new("mtu", "68 to 262,126", "none", "Longer frames are dropped, both ways"),
 ];
 
@@ -70,7 +80,23 @@ impl Backend for PcapBackend {
         let truncated = keys.choice("truncated", &Truncated::WORDS)?;
         let format = keys.choice("format", &Format::WORDS)?;
         let snap_len = keys.number("snaplen", ETHERNET_HEADER..=LONGEST_RECORD)?;
-        let rotate = keys.text("rotate")?.map(|text| file_size(&text)).transpose()?;
+        let size = keys.text("rotate")?;
+        let rotation = output::Rotation {
+            bytes: size.as_deref().map(file_size).transpose()?,
+            nanos: keys
+                .number("rotate-ms", 1..=4_000_000_000usize)?
+                .map(|it| it as u64 * 1_000_000),
+            files: keys.number("files", 1..=1_000_000)?,
+        };
+        // To some, 5m is five minutes.
+        let meaning = size.filter(|text| text.trim().ends_with(['m', 'M'])).zip(rotation.bytes);
+        let meaning = meaning.map(|(text, bytes)| {
+            format!(
+                "rotating at {} means every {} megabytes, and is not a time",
+                quotable(&text),
+                bytes as f64 / 1e6
+            )
+        });
         let mtu = keys.number("mtu", 68..=LONGEST_RECORD - ETHERNET_HEADER - 4)?;
         keys.clone().finish()?;
         if !config.target.is_empty() || (input.is_none() && output.is_none()) {
@@ -79,7 +105,9 @@ impl Backend for PcapBackend {
         if input.is_none() && truncated.is_some() {
             return Err(Error::config("`truncated` is about reading, and there is no `in`", FORM));
         }
-        if output.is_none() && (format.is_some() || snap_len.is_some() || rotate.is_some()) {
+        if output.is_none()
+            && (format.is_some() || snap_len.is_some() || rotation != Default::default())
+        {
             let reason =
                 "`format`, `snaplen` and `rotate` are about writing, and there is no `out`";
             return Err(Error::config(reason, FORM));
@@ -90,9 +118,9 @@ impl Backend for PcapBackend {
             let reason = "a file is named for a direction that has no queue";
             return Err(Error::config(reason, "leave out that file, or use queues=1"));
         }
-        let output = output.map(|path| output::Settings::new(path, format, snap_len, rotate));
+        let output = output.map(|path| output::Settings::new(path, format, snap_len, rotation));
         let truncated = truncated.unwrap_or(Truncated::Drop);
-        Ok(Box::new(Pcap { input, truncated, output: output.transpose()?, mtu }))
+        Ok(Box::new(Pcap { input, truncated, output: output.transpose()?, mtu, meaning }))
     }
 }
 
@@ -110,7 +138,7 @@ fn file_size(text: &str) -> Result<u64> {
         .ok_or_else(|| {
             Error::config(
                 format!("rotate cannot be `{}`", quotable(text)),
-                format!("give {SMALLEST_ROTATION} bytes or more, like 500k, 100MB or 1GiB"),
+                format!("give {SMALLEST_ROTATION} bytes or more, like 500k, 100MB or 1GiB; a time goes in rotate-ms"),
             )
         })
 }
@@ -130,6 +158,7 @@ impl Opener for Pcap {
         let mut info = PortInfo::new(config, "file")?;
         info.mtu = self.mtu.unwrap_or(LONGEST_RECORD - ETHERNET_HEADER);
         let stamps = info.features.contains(Features::RX_TIMESTAMP);
+        info.warnings.extend(self.meaning.clone());
         info.clock = stamps.then_some("file");
 
         // The input comes first, so that a bad one leaves the output alone.

@@ -1,5 +1,6 @@
 //! The file or pipe that is written: opening it without harm to any input, and rotating it.
 
+use std::collections::VecDeque;
 use std::ffi::OsStr;
 use std::fs::{self, File, OpenOptions, TryLockError};
 use std::io::{self, IsTerminal};
@@ -13,6 +14,7 @@ use rustix::event::PollFlags;
 use super::file::{Locked, is_ready, is_standard};
 use super::format::{Format, LONGEST_RECORD};
 use super::input::Identity;
+use super::unpack::Packing;
 use crate::common::error::quotable;
 use crate::{Error, Result};
 
@@ -21,7 +23,21 @@ pub struct Settings {
     path: PathBuf,
     pub format: Format,
     pub snap_len: usize,
-    pub rotate: Option<u64>,
+    rotation: Rotation,
+}
+
+/// When to start a new file, and how many to keep.
+#[derive(Clone, Copy, Default, PartialEq, Eq)]
+pub struct Rotation {
+    pub bytes: Option<u64>,
+    pub nanos: Option<u64>,
+    pub files: Option<usize>,
+}
+
+impl Rotation {
+    pub fn is_on(self) -> bool {
+        self.bytes.or(self.nanos).is_some()
+    }
 }
 
 impl Settings {
@@ -29,19 +45,31 @@ impl Settings {
         path: PathBuf,
         format: Option<Format>,
         snap_len: Option<usize>,
-        rotate: Option<u64>,
+        rotation: Rotation,
     ) -> Result<Self> {
         let extension = path.extension().unwrap_or_default().to_ascii_lowercase();
-        if extension == "gz" {
-            let remedy = "leave off .gz, or use out=- and pipe that through gzip";
-            return Err(Error::unsupported("a pcap port lacks gzipped output", remedy));
+        if let Some((ending, packing)) = Packing::ENDINGS.into_iter().find(|it| extension == it.0) {
+            let remedy = format!(
+                "leave off .{ending}, or use out=- and pipe that through {}",
+                packing.program()
+            );
+            return Err(Error::unsupported(
+                "a pcap port lacks gzipped output, or any that is packed",
+                remedy,
+            ));
+        }
+        if rotation.files.is_some() && !rotation.is_on() {
+            return Err(Error::config(
+                "`files` keeps the last of several, and nothing starts a new one",
+                "add a size or a time to rotate at",
+            ));
         }
         let classic = extension == "pcap" || extension == "cap";
         let format = format.unwrap_or(if classic { Format::Pcap } else { Format::Pcapng });
-        if rotate.is_some() && is_standard(&path) {
+        if rotation.is_on() && is_standard(&path) {
             return Err(cannot_rotate());
         }
-        Ok(Self { path, format, snap_len: snap_len.unwrap_or(LONGEST_RECORD), rotate })
+        Ok(Self { path, format, snap_len: snap_len.unwrap_or(LONGEST_RECORD), rotation })
     }
 
     pub fn is_named_pipe(&self) -> bool {
@@ -75,7 +103,7 @@ impl Settings {
     /// Where this run starts. With rotation that is after every file of an earlier run.
     fn first_number(&self, warnings: &mut Vec<String>) -> Result<u64> {
         let name = |number| quotable(&self.path_of(number).to_string_lossy());
-        if self.rotate.is_none() {
+        if !self.rotation.is_on() {
             let stale = !is_standard(&self.path) && self.path_of(1).exists();
             warnings.extend(
                 stale.then(|| format!("{} and any after it are from an earlier run", name(1))),
@@ -128,6 +156,10 @@ pub struct Output {
     target: Target,
     /// That of the file being written; 0 for the one that was named.
     number: u64,
+    /// Those that this run has finished, while it keeps only some.
+    finished: VecDeque<u64>,
+    /// The time from which a record belongs in the next file.
+    due: Option<u64>,
 }
 
 struct Target {
@@ -200,7 +232,8 @@ impl Output {
         let number = settings.first_number(warnings)?;
         let target = Target::open(&settings.path_of(number), input)?;
         let holds_data = target.is_ours && target.file.0.metadata().is_ok_and(|it| it.len() > 0);
-        let mut output = Self { settings, input, target, number };
+        let mut output =
+            Self { settings, input, target, number, finished: VecDeque::new(), due: None };
         // What a file holds is kept until the queue is first used. By then the program's other
         // ports are open, and any that reads this file has been refused.
         if !holds_data {
@@ -247,16 +280,30 @@ impl Output {
         self.target.is_pipe
     }
 
-    /// Whether a record of `size` belongs in the next file, with `waiting` bytes yet to write.
+    /// Whether a record of `size` and `time` belongs in the next file, with `waiting` bytes yet to write.
     #[inline]
-    pub fn is_full(&self, waiting: usize, size: usize) -> bool {
-        let used = self.target.written + waiting as u64;
-        let limit = self.settings.rotate.unwrap_or(u64::MAX);
-        used + size as u64 > limit && used > self.target.header
+    pub fn is_full(&mut self, waiting: usize, size: usize, time: u64) -> bool {
+        let (used, Rotation { bytes, nanos, .. }) =
+            (self.target.written + waiting as u64, self.settings.rotation);
+        let is_over = nanos
+            .is_some_and(|period| time >= *self.due.get_or_insert(time.saturating_add(period)));
+        (is_over || used + size as u64 > bytes.unwrap_or(u64::MAX)) && used > self.target.header
     }
 
+    /// For a record of this `time`. Periods count from the first record, and an empty one has no file.
     #[cold]
-    pub fn rotate(&mut self) -> Result<()> {
+    pub fn rotate(&mut self, time: u64) -> Result<()> {
+        let Rotation { nanos, files, .. } = self.settings.rotation;
+        if let Some((due, period)) = self.due.zip(nanos).filter(|(due, _)| time >= *due) {
+            self.due = Some((time - (time - due) % period).saturating_add(period));
+        }
+        if let Some(files) = files {
+            self.finished.push_back(self.number);
+            for number in self.finished.drain(..(self.finished.len() + 1).saturating_sub(files)) {
+                // Someone may have moved it away, which is as good.
+                let _ = fs::remove_file(self.settings.path_of(number));
+            }
+        }
         self.number += 1;
         // A file that has appeared since is someone else's.
         while self.settings.path_of(self.number).symlink_metadata().is_ok() {

@@ -197,7 +197,7 @@ impl Reader {
     #[cold]
     fn start(&mut self) -> Result<(), Stop> {
         if let State::Start = self.state {
-            self.input.unzip_if_gzip()?;
+            self.input.unpack()?;
             self.state = State::Magic;
         }
         let magic = self.input.need(4)?;
@@ -397,6 +397,6 @@ fn check_version(format: &str, major: u16, known: u16) -> Result<(), Stop> {
 fn not_a_capture(why: &str) -> Stop {
     Stop::Failed(Error::unsupported(
         format!("the input is not a pcap or pcapng file: {why}"),
-        "convert it with editcap -F pcapng, or unpack it if it is packed with other than gzip",
+        "convert it with editcap -F pcapng, or unpack it if it is packed with other than gzip, zstd or lz4",
     ))
 }

@@ -122,6 +122,9 @@ impl Queue {
         if let Some(time) = record.nanoseconds.filter(|_| self.stamps) {
             packet.set_timestamp(Some(time));
         }
+        if missing > padding {
+            packet.set_cut_off(missing as u32);
+        }
         Outcome::Packet(packet)
     }
 

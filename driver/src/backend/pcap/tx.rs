@@ -106,14 +106,17 @@ impl Writer {
             return Ok(true);
         }
         let captured = len.min(self.output.settings.snap_len);
-        let rotate =
-            self.output.is_full(self.buffer.len() - self.written, format.record_size(captured));
+        let rotate = self.output.is_full(
+            self.buffer.len() - self.written,
+            format.record_size(captured),
+            time,
+        );
         let batched = self.buffer.len() >= BATCH_BYTES || self.waiting.len() == BATCH_RECORDS;
         if (rotate || batched) && !self.flush(|| Duration::ZERO)? {
             return Ok(false);
         }
         if rotate {
-            self.output.rotate()?;
+            self.output.rotate(time)?;
         }
         format.put_record(&mut self.buffer, packet, len, captured, time);
         self.waiting.push_back((self.buffer.len(), len));

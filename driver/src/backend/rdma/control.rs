@@ -64,8 +64,10 @@ impl RdmaControl {
         let mut missed = Missed { last: None, total: 0 };
         missed.update(device.out_of_buffer());
         let netlink = Netlink::for_ioctls()?;
-        let physical =
-            Mutex::new(PhysicalCounters::new(&netlink, &device.physical_links(&netlink)));
+        let physical = Mutex::new(PhysicalCounters::new(
+            netlink.socket(),
+            &device.physical_links(netlink.socket()),
+        ));
         let link_up = domain.context.port_is_active();
         let link_up = link_up.map_err(|error| Error::os("query the port", &error))?;
         Ok(Self {
@@ -87,18 +89,18 @@ impl RdmaControl {
     fn physical(&self) -> MutexGuard<'_, PhysicalCounters> {
         let mut counters = self.physical.lock().unwrap_or_else(PoisonError::into_inner);
         if !self.health.is_removed() {
-            counters.refresh(&self.netlink);
+            counters.refresh(self.netlink.socket());
         }
         counters
     }
 
     /// By index, since it may be renamed.
     fn interface(&self) -> Option<Interface> {
-        self.netlink.basics(self.device.interface_index?)
+        self.netlink.socket().basics(self.device.interface_index?)
     }
 
     fn link_if(&self, up: bool) -> Link {
-        discover::link(up, &self.netlink, self.interface().as_ref())
+        discover::link(up, self.netlink.socket(), self.interface().as_ref())
     }
 
     fn missed(&self, reported: &mut Reported) -> u64 {

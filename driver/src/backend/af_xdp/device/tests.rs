@@ -32,7 +32,10 @@ fn an_interfaces_driver_and_losses_are_read() {
         netns::veth("left", "right", 2, 1500);
         let (netlink, right) = (Netlink::route().unwrap(), crate::linux::Interface::find("right"));
         let right = right.unwrap();
-        assert_eq!((&*netlink.driver(&right), netlink.most_channels(&right)), ("veth", 2));
+        assert_eq!(
+            (&*netlink.socket().driver(&right), netlink.socket().most_channels(&right)),
+            ("veth", 2)
+        );
         // The stack drops a frame of a type that nothing takes.
         let mut unknown = netns::wire::frame([0xff; 6], &[], 1, 60);
         unknown[12..14].copy_from_slice(&[0x88, 0xb5]);
