@@ -5,11 +5,13 @@ use std::time::Duration;
 
 use ringport::{HugePages, Pool, PortBuilder};
 
+use crate::broker::set::{PrefixSet, Sets};
 use crate::datapath::stage::{Stage, StageFactory, StageQueue};
 use crate::engine::Engine;
 use crate::event::{Event, Listener};
 use crate::host::cores::CoreList;
 use crate::host::sizing::PoolSizing;
+use crate::route::settings::Routing;
 use crate::settings::{IdleMode, MacEdit, Settings};
 
 /// The settings of an [`Engine`], from [`Engine::builder`].
@@ -17,6 +19,7 @@ use crate::settings::{IdleMode, MacEdit, Settings};
 pub struct EngineBuilder {
     pub(crate) ports: Vec<PortBuilder>,
     pub(crate) settings: Settings,
+    pub(crate) sets: Sets,
     pub(crate) cores: Option<CoreList>,
     pub(crate) workers: usize,
     pub(crate) pool: PoolSizing,
@@ -26,7 +29,7 @@ pub struct EngineBuilder {
 
 impl Engine {
     /// Starts the settings of an engine for up to 64 ports. They pair up in order, and each forwards
-    /// to its peer; one alone sends back what it receives.
+    /// to its peer; one alone sends back what it receives. An odd one at the end must be named in a rule.
     ///
     /// Each port opens as its builder says, so a forwarder usually asks for
     /// [`Receive::All`](ringport::Receive::All). That is refused on an interface where the host has
@@ -37,6 +40,7 @@ impl Engine {
         EngineBuilder {
             settings: Settings::new(ports.len()),
             ports,
+            sets: Sets::default(),
             cores: None,
             workers: 1,
             pool: PoolSizing { buffers: None, buffer_size, huge_pages },
@@ -58,6 +62,43 @@ impl EngineBuilder {
         mut make: impl FnMut(&StageQueue) -> S + Send + 'static,
     ) -> Self {
         self.stages.add(reason, Box::new(move |queue| Box::new(make(queue))));
+        self
+    }
+
+    /// What rules call the ports, in order. By default that is `port0`, `port1` and so on.
+    pub fn names(mut self, names: impl IntoIterator<Item = impl Into<String>>) -> Self {
+        self.settings.names = names.into_iter().map(Into::into).collect();
+        self
+    }
+
+    /// Forms only this many pairs, of the first ports. The others have no peer, so their packets are
+    /// dropped unless a rule sends them on.
+    pub fn pairs(mut self, pairs: usize) -> Self {
+        self.settings.pairs = Some(pairs);
+        self
+    }
+
+    /// Adds a set for rules to test as `net @NAME`, in place of any other of that name.
+    pub fn set(mut self, name: impl Into<String>, set: PrefixSet) -> Self {
+        self.sets.0.insert(0, (name.into(), set));
+        self.sets = Sets::of(self.sets.0);
+        self
+    }
+
+    /// While a port's link is down, takes its peer's down too, so that the neighbours on both sides
+    /// fail over. A port with an interface has that set down, and any other is closed.
+    pub fn propagate_link_loss(mut self, on: bool) -> Self {
+        self.settings.propagates_link_loss = on;
+        self
+    }
+
+    /// Forwards by the routes and neighbours of the calling thread's network namespace, and not between
+    /// pairs. Each port takes the frames to its interface's address, and hands the kernel those that
+    /// are its own or exceptions. A port with no interface serves only the rules that name it.
+    ///
+    /// It needs Linux 6.6, `CAP_NET_ADMIN`, `CAP_NET_RAW` and `CAP_BPF`.
+    pub fn route(mut self, routing: Routing) -> Self {
+        self.settings.routing = Some(routing);
         self
     }
 

@@ -2,26 +2,31 @@
 
 use std::collections::{BTreeMap, VecDeque};
 use std::fmt;
-use std::sync::atomic::AtomicUsize;
 use std::sync::{Arc, mpsc};
 use std::time::Instant;
 
-use ringport::{Pool, PortBuilder, Rule, RxQueue, TxQueue};
+use ringport::forwarding::Reader;
+use ringport::{Pool, PortBuilder, Receive, Rule, RuleHits, RxQueue, TxQueue};
 
+use crate::broker::program::Scope;
+use crate::broker::set::PrefixSet;
+use crate::datapath::capture::Selection;
 use crate::datapath::quota::Quota;
 use crate::datapath::stage::{StageFactory, Stages};
-use crate::datapath::stream::Dropped;
+use crate::datapath::tally::Dropped;
 use crate::error::{Error, Result};
 use crate::event::{CapturedFrame, Event, EventKind, Listener, TraceRecord};
-use crate::host::threads::Task;
+use crate::port::book::RuleBook;
+use crate::port::link_loss::LinkLoss;
 use crate::port::recovery::Recovery;
-use crate::port::rules::{Changed, RuleChange, RuleUpdate, Rules};
+use crate::port::rules::{Change, Request};
 use crate::port::slot::Slot;
+use crate::route::running::RunningRouter;
 use crate::settings::Settings;
 use crate::status::{PortStatus, WorkerStatus};
 use crate::worker::handle::WorkerHandle;
 
-/// Workers that forward between pairs of ports. Start one with [`Engine::builder`].
+/// Workers that forward between ports. Start one with [`Engine::builder`].
 ///
 /// Ports go by their numbers, from 0 in the order given. Call [`poll`](Self::poll) in a loop, and
 /// then [`stop`](Self::stop). Dropping the engine stops it too, but tells of no error.
@@ -38,9 +43,17 @@ pub struct Engine {
     pub(crate) warnings: mpsc::Receiver<String>,
     pub(crate) last_heartbeat: Instant,
     pub(crate) last_card_read: Instant,
-    /// The change of rules that the cards are making, and those that wait for it.
-    pub(crate) change: Option<(RuleUpdate, Task<Changed>)>,
-    pub(crate) waiting_changes: VecDeque<(RuleUpdate, Vec<(usize, RuleChange)>)>,
+    /// Whether every worker can send on every port, and a port's failure stops no other.
+    pub(crate) is_switched: bool,
+    pub(crate) router: Option<RunningRouter>,
+    pub(crate) scope: Scope,
+    /// Who reads the ports, as their rules were last divided.
+    pub(crate) reader: Reader,
+    /// The change of rules that is under way, and those that wait for it.
+    pub(crate) change: Option<Change>,
+    pub(crate) waiting_changes: VecDeque<Request>,
+    /// When no frame can be left that came in under earlier rules.
+    pub(crate) settled_at: Option<Instant>,
     /// Whether a queue's trace from the start is yet to be reported.
     pub(crate) is_tracing: bool,
     pub(crate) inspection: Option<Inspection>,
@@ -55,15 +68,15 @@ pub(crate) struct PortState {
     pub recovery: Recovery,
     /// The port with no rules at all.
     pub builder: PortBuilder,
-    pub rules: Rules,
+    pub book: RuleBook,
+    pub link_loss: LinkLoss,
     /// The stages of the receive queues that no worker has, by index.
     pub stages: BTreeMap<usize, Box<Stages>>,
     /// The worker that gets the first of its outputs, counted round and round.
     pub first_worker: usize,
     /// Whether the run waits for its receive queues to finish.
     pub is_input: bool,
-    /// Whether it takes all of its interface's traffic.
-    pub takes_all: bool,
+    pub receive: Receive,
 }
 
 /// The queues of a port that no worker has.
@@ -79,8 +92,8 @@ pub(crate) struct Inspection {
     /// Empty once the workers have handed in all that they had.
     pub ports: Arc<[usize]>,
     pub packets: usize,
-    /// The packets that a capture still wants. A trace has none.
-    pub wanted: Option<Arc<AtomicUsize>>,
+    /// A trace has none.
+    pub selection: Option<Arc<Selection>>,
     pub frames: Vec<CapturedFrame>,
     pub records: Vec<TraceRecord>,
 }
@@ -113,7 +126,21 @@ impl Engine {
     /// # Panics
     /// If there is no such port.
     pub fn rules(&self, port: usize) -> Arc<[Rule]> {
-        self.ports[port].rules.clone()
+        self.ports[port].book.rules.clone()
+    }
+
+    /// What each of those has matched, or `None` where a card does not count it. The counts are as old
+    /// as the stages' drops, and go on over reconnects and changes to other rules.
+    ///
+    /// # Panics
+    /// If there is no such port.
+    pub fn rule_hits(&self, port: usize) -> Vec<Option<RuleHits>> {
+        self.ports[port].book.hits()
+    }
+
+    /// The sets in force, in order of name.
+    pub fn sets(&self) -> impl ExactSizeIterator<Item = (&str, &PrefixSet)> {
+        self.scope.sets.0.iter().map(|(name, set)| (name.as_str(), set))
     }
 
     pub(crate) fn spec(&self, port: usize) -> &str {

@@ -37,6 +37,8 @@ pub enum ErrorKind {
     Busy,
     /// The system refused a call, such as one for a thread.
     System,
+    /// A router would [bypass](crate::Bypass) a part of the kernel that is in use.
+    Bypass,
 }
 
 /// A failure, with its cause and, where one is known, its remedy.
@@ -72,6 +74,10 @@ impl Error {
             reason,
             remedy: error.remedy().map(Into::into),
         }
+    }
+
+    pub(crate) fn about(self, subject: impl fmt::Display) -> Self {
+        Self { reason: format!("{subject}: {}", self.reason), ..self }
     }
 
     pub(crate) fn with_remedy(self, remedy: impl Into<String>) -> Self {

@@ -186,12 +186,28 @@ impl fmt::Display for QueueDump {
     }
 }
 
-/// A frame as it arrived, before any stage, and with any stripped VLAN tag put back.
+/// Where on its way a frame was captured.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub enum FramePoint {
+    /// As it arrived, before any stage.
+    Received,
+    /// As a send queue took it.
+    Sent,
+    /// As it was dropped, for this reason.
+    Dropped(&'static str),
+}
+
+/// A frame, with any stripped VLAN tag put back.
 #[derive(Clone, Debug)]
 #[non_exhaustive]
 pub struct CapturedFrame {
-    /// When its worker received it, on the host's clock.
+    /// When its worker copied it, on the host's clock.
     pub time: SystemTime,
     /// The whole frame.
     pub bytes: Vec<u8>,
+    /// The number of the port that received it, sent it, or counts it as dropped.
+    pub port: usize,
+    /// Which of those.
+    pub point: FramePoint,
 }

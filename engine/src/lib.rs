@@ -8,17 +8,21 @@
 #![doc = include_str!("../examples/forwarder.rs")]
 //! ```
 //!
+//! Rules can also filter by [sets of prefixes](PrefixSet), and mirror, balance and limit. With
+//! [`EngineBuilder::route`], packets go where the kernel's routes say.
+//!
 //! # Threads
 //!
 //! The thread that starts an [`Engine`] is its control thread, and keeps it going by calling
 //! [`Engine::poll`]. The engine starts one pinned thread for each worker, and a short-lived one for
-//! each step that can wait for a card: closing a port, opening it again, changing its rules. Workers
-//! never wait for the control thread.
+//! each step that can wait for a card: closing a port, opening it again, changing its rules. A router
+//! has two more, for the kernel's tables and for its packets. Workers never wait for the control thread.
 //!
 //! The library has no global state, installs no signal handler and prints nothing. It reports by
 //! [`Event`]s and by [counters](PortStatus).
 #![warn(unnameable_types, missing_debug_implementations)]
 
+mod broker;
 mod builder;
 mod control;
 mod datapath;
@@ -29,16 +33,20 @@ mod host;
 #[doc(hidden)]
 pub mod internal;
 mod port;
+mod route;
 mod settings;
 mod status;
 mod worker;
 
+pub use broker::set::PrefixSet;
 pub use builder::EngineBuilder;
+pub use control::inspect::CaptureSettings;
 pub use control::start::Plan;
 pub use datapath::stage::{Stage, StageQueue};
 pub use engine::Engine;
 pub use error::{Error, ErrorKind, Result};
-pub use event::{CapturedFrame, Event, EventKind, QueueDump, TraceRecord};
+pub use event::{CapturedFrame, Event, EventKind, FramePoint, QueueDump, TraceRecord};
 pub use port::rules::{RuleChange, RuleUpdate};
+pub use route::settings::{Bypass, NextHop, RouteStatus, Routing};
 pub use settings::{IdleMode, MacEdit};
-pub use status::{NO_HEADROOM, PortStatus, UNSENT, WorkerStatus};
+pub use status::{DROP_REASONS, KERNEL_CAUSES, NO_HEADROOM, PortStatus, UNSENT, WorkerStatus};

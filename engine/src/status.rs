@@ -11,13 +11,38 @@ pub const UNSENT: &str = "fwd_unsent";
 /// The reason for packets that had no headroom for the VLAN tag that their port had stripped.
 pub const NO_HEADROOM: &str = "fwd_no_headroom";
 
+/// Every reason for which the engine itself drops packets. Later releases may add more.
+pub const DROP_REASONS: &[&str] = &[
+    UNSENT,
+    NO_HEADROOM,
+    "fwd_rule",
+    "fwd_limit",
+    "fwd_full",
+    "fwd_mirror_full",
+    "fwd_no_link",
+    "fwd_unpaired",
+    "fwd_no_buffer",
+    "route_blackhole",
+    "route_bad_header",
+    "route_bad_checksum",
+    "route_truncated",
+    "route_martian",
+    "route_reverse_path",
+    "route_kernel_limit",
+    "route_kernel_refused",
+];
+/// Every cause for which a router leaves a packet to the kernel. Later releases may add more.
+pub const KERNEL_CAUSES: &[&str] =
+    &["own", "other_path", "ttl", "neighbour", "mtu", "options", "no_route", "multicast"];
+
 pub(crate) const LATE_AFTER: Duration = Duration::from_secs(2);
 pub(crate) const STABLE_AFTER: Duration = Duration::from_secs(10);
 
-/// A port since the engine started. Its counters carry on over a reconnect.
+/// A port since the engine started, or its counters were cleared. They carry on over a reconnect.
 ///
-/// After a stop, what a port received is what its peer sent, dropped in sending, and has in
-/// [`drops`](Self::drops), apart from any packets that a stage added.
+/// After a stop, what the ports received is what they sent, dropped in sending, and have in
+/// [`drops`](Self::drops) and [`kernel`](Self::kernel), apart from any packets that a stage or a
+/// mirror added. On a plain pair that holds for each direction.
 #[derive(Clone, Debug)]
 #[non_exhaustive]
 pub struct PortStatus {
@@ -26,8 +51,10 @@ pub struct PortStatus {
     /// The driver's counters.
     pub stats: PortStats,
     /// The packets that the engine and the stages dropped on their way to this port, under each
-    /// reason that occurred.
+    /// reason that occurred. Those that a rule or a router dropped count on the port that they came by.
     pub drops: BTreeMap<&'static str, u64>,
+    /// The packets from this port that a router left to the kernel, under each cause that occurred.
+    pub kernel: BTreeMap<&'static str, u64>,
     /// The link now, or when the port closed, if it could be read.
     pub link: Option<Link>,
     /// Times that the link went up or down.

@@ -3,10 +3,13 @@
 //! That thread is the caller's, and has other work. So it leaves whatever can take long to a `Task`,
 //! and waits for a worker only within a bound.
 
-mod inspect;
+pub mod inspect;
+mod links;
 mod pairing;
 mod reconnect;
+mod routing;
 mod rules;
 pub mod start;
 mod stop;
 mod supervise;
+mod switching;

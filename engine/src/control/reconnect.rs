@@ -5,9 +5,10 @@
 use std::thread;
 use std::time::{Duration, Instant};
 
-use ringport::{PortInfo, Queues};
+use ringport::{PortInfo, Queues, Receive};
 
 use crate::datapath::drain;
+use crate::datapath::streams::{Streams, Wiring};
 use crate::engine::{Engine, Unassigned};
 use crate::error::{Error, ErrorKind, Result};
 use crate::event::EventKind;
@@ -27,36 +28,62 @@ fn character(info: &PortInfo) -> impl PartialEq + use<> {
 }
 
 impl Engine {
-    /// Stops a port's pair, and starts to close the port. `cause` is for the log.
+    /// Starts to close a port that has failed. `cause` is for the log.
     pub(super) fn disconnect(&mut self, port: usize, cause: &str) -> Result<()> {
+        let waits = self.settings.reconnect_timeout != Some(Duration::ZERO);
+        if self.close(port)? {
+            self.emit(port, EventKind::Disconnected { cause: cause.into(), waits });
+            if self.ports[port].recovery.flaps.failed(Instant::now()) {
+                self.emit(port, EventKind::Flapping);
+            }
+        }
+        Ok(())
+    }
+
+    /// Starts to close a port that is sound. It opens again once it is not withheld.
+    pub(super) fn withdraw(&mut self, port: usize, cause: &str) -> Result<()> {
+        if self.close(port)? {
+            self.ports[port].recovery.is_voluntary = true;
+            self.emit(port, EventKind::Warning(cause.into()));
+        }
+        Ok(())
+    }
+
+    fn is_peer_flushing(&self, port: usize) -> bool {
+        self.settings.peer(port).is_some_and(|peer| self.ports[peer].recovery.is_flushing())
+    }
+
+    /// Takes a port from the workers, and on a plain pair its peer too. Returns whether it was open.
+    fn close(&mut self, port: usize) -> Result<bool> {
         if !self.ports[port].recovery.is_open() {
-            return Ok(());
+            return Ok(false);
         }
         self.collect_inspection()?;
-        let mut outputs = Vec::new();
+        self.read_rule_hits();
+        let mut taken = Wiring::default();
         for worker in &self.workers {
-            outputs.extend(worker.ask(move |worker| {
+            taken.add(worker.ask(move |worker| {
                 // What it saw before it let go is old news by the time the port is back.
                 worker.forget_errors(port);
                 worker.detach(|other| other == port)
             })?);
         }
-        self.count_drops_of(&mut outputs);
-        let step = match self.ports[self.settings.peer(port)].recovery.is_flushing() {
-            true => Step::AwaitingPeer,
-            false => Step::Flushing(Task::start("flush", move || {
-                drain::flush(&mut outputs, None);
-                outputs
-            })?),
+        self.router.iter().for_each(|router| router.kernel.set_path(port, None));
+        self.count_drops_of(&mut taken.streams);
+        let step = if self.is_peer_flushing(port) {
+            self.dismantle(taken);
+            Step::AwaitingPeer
+        } else {
+            Step::Flushing(Task::start("flush", move || {
+                let mut streams = [Streams::new(taken)];
+                drain::flush(&mut streams, None);
+                streams[0].take_wiring()
+            })?)
         };
-        let now = Instant::now();
-        self.ports[port].recovery.outage = Some((Outage::new(now), step));
-        let waits = self.settings.reconnect_timeout != Some(Duration::ZERO);
-        self.emit(port, EventKind::Disconnected { cause: cause.into(), waits });
-        if self.ports[port].recovery.flaps.failed(now) {
-            self.emit(port, EventKind::Flapping);
-        }
-        Ok(())
+        self.ports[port].recovery.outage = Some((Outage::new(Instant::now()), step));
+        self.ports[port].recovery.is_voluntary = false;
+        self.publish_links();
+        Ok(true)
     }
 
     /// Moves each closed port on towards being open.
@@ -85,7 +112,10 @@ impl Engine {
         let Recovery { outage: Some((outage, _)), flaps, .. } = &self.ports[port].recovery else {
             return Ok(());
         };
-        let Some(timeout) = self.settings.reconnect_timeout else { return Ok(()) };
+        let is_waited_for = !self.ports[port].recovery.is_voluntary;
+        let Some(timeout) = self.settings.reconnect_timeout.filter(|_| is_waited_for) else {
+            return Ok(());
+        };
         let now = Instant::now();
         let cause = match outage.reason() {
             _ if flaps.length(now).is_some_and(|length| length >= timeout) => {
@@ -101,12 +131,16 @@ impl Engine {
 
     /// Takes the next step if the present one is done.
     fn advance(&mut self, port: usize) -> Result<()> {
-        let is_peer_flushing = self.ports[self.settings.peer(port)].recovery.is_flushing();
+        let is_peer_flushing = self.is_peer_flushing(port);
         let Some((outage, step)) = &mut self.ports[port].recovery.outage else { return Ok(()) };
         let next = match step {
             Step::Flushing(task) => {
-                let Some(outputs) = task.poll()? else { return Ok(()) };
-                self.dismantle(outputs);
+                let Some(flushed) = task.poll()? else { return Ok(()) };
+                self.dismantle(flushed);
+                // It may have become so while the peer's queues were away.
+                if self.is_switched {
+                    self.wire()?;
+                }
                 self.drop_queues(port)?
             }
             Step::AwaitingPeer if !is_peer_flushing => self.drop_queues(port)?,
@@ -138,12 +172,13 @@ impl Engine {
     }
 
     fn try_opening(&mut self, port: usize) -> Result<()> {
+        let is_withheld = self.is_withheld(port);
         let Some((outage, Step::Closed)) = &mut self.ports[port].recovery.outage else {
             return Ok(());
         };
         let now = Instant::now();
         // During a change it is not yet known which rules the port must have.
-        if self.change.is_some() || !outage.take_turn(now) {
+        if self.change.is_some() || is_withheld || !outage.take_turn(now) {
             return Ok(());
         }
         let (any_kind, peer) = (outage.takes_any_kind(now), self.settings.peer(port));
@@ -152,14 +187,14 @@ impl Engine {
             settings: self.settings.clone(),
             number: port,
             builder: state.builder.clone(),
-            rules: state.rules.clone(),
+            rules: state.book.share.clone(),
             mac: state.recovery.mac,
             pool: self.pool.clone(),
             rx_buffers: state.recovery.rx_buffers,
             any_kind,
-            takes_all: state.takes_all,
+            takes_all: state.receive == Receive::All,
             before: state.slot.info().clone(),
-            peer: (peer != port).then(|| self.ports[peer].slot.info().clone()),
+            peer: peer.filter(|&it| it != port).map(|peer| self.ports[peer].slot.info().clone()),
         };
         let task = Task::start("open", move || attempt.run())?;
         self.ports[port].recovery.go_to(Step::Opening(task));
@@ -171,6 +206,7 @@ impl Engine {
         let (state, now) = (&mut self.ports[port], Instant::now());
         let before = character(state.slot.info());
         state.slot.reopened(opened);
+        state.book.forget_port();
         state.unassigned = Unassigned { rx, tx };
         state.recovery.flaps.reopened(now);
         state.recovery.has_stale_frames = false;
@@ -180,7 +216,12 @@ impl Engine {
             self.announce(port);
         }
         warning.into_iter().for_each(|warning| self.emit(port, EventKind::Warning(warning)));
-        let peer = self.settings.peer(port);
+        let Some(peer) = self.settings.peer(port).filter(|_| !self.is_switched) else {
+            return match self.take_from_kernel(port) {
+                Ok(()) => self.wire(),
+                Err(error) => self.disconnect(port, error.reason()),
+            };
+        };
         let other = &mut self.ports[peer];
         if !other.recovery.is_open() {
             return Ok(());

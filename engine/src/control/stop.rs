@@ -3,7 +3,9 @@
 use std::time::Instant;
 
 use crate::datapath::drain;
-use crate::datapath::stream::{Output, PortError, Work};
+use crate::datapath::exit::PortError;
+use crate::datapath::stream::Work;
+use crate::datapath::streams::{Streams, Wiring};
 use crate::engine::Engine;
 use crate::error::{Error, ErrorKind, Result};
 use crate::status::WorkerStatus;
@@ -21,26 +23,29 @@ impl Engine {
         }
         let mut outcome = self.finish_recovery().and(self.poll_pings(Instant::now()));
         outcome = outcome.and(self.collect_inspection());
-        let (mut outputs, mut owners, mut workers) = (Vec::new(), Vec::new(), Vec::new());
-        for (number, worker) in self.workers.iter().enumerate() {
+        let (mut shares, mut workers) = (Vec::new(), Vec::new());
+        for worker in &self.workers {
             let (own, status) =
                 worker.ask(|w| (w.detach(|_| true), w.status)).unwrap_or_else(|e| {
                     outcome = outcome.clone().and(Err(e));
-                    (Vec::new(), worker.status())
+                    (Wiring::default(), worker.status())
                 });
-            owners.extend(own.iter().map(|_| number));
-            outputs.extend(own);
+            shares.push(Streams::new(own));
             workers.push(status);
         }
         outcome = outcome.and(self.poll_pings(Instant::now()));
         self.workers.clear();
-        let failure = self.drain(&mut outputs);
-        for (output, owner) in outputs.iter_mut().zip(owners) {
-            output.streams.iter_mut().for_each(|it| credit(&mut workers[owner], it.take_work()));
+        let failure = self.drain(&mut shares);
+        for (share, worker) in shares.iter_mut().zip(&mut workers) {
+            credit(worker, share.take_work());
+            self.dismantle(share.take_wiring());
         }
+        self.router.iter_mut().for_each(|router| router.kernel.finish());
+        self.count_for_kernel();
         self.stopped = Some(workers);
+        self.read_rule_hits();
         self.abandon_changes();
-        self.dismantle(outputs);
+        self.let_links_go();
         (0..self.ports.len()).for_each(|port| drop(self.retire_queues(port)));
         self.report_port_events();
         for port in &mut self.ports {
@@ -52,17 +57,23 @@ impl Engine {
 
     /// Each stream takes a ring's worth more, which is all that can have arrived by now. Traffic that
     /// goes on arriving therefore cannot prolong a stop.
-    fn drain(&self, outputs: &mut [Output]) -> Option<PortError> {
-        for stream in outputs.iter_mut().flat_map(|output| &mut output.streams) {
-            let ring = self.ports[stream.from].slot.info().rx_ring;
+    fn drain(&self, shares: &mut [Streams]) -> Option<PortError> {
+        for stream in shares.iter_mut().flat_map(|share| &mut share.streams) {
+            let ring = self.ports[stream.from()].slot.info().rx_ring;
             stream.unread = ring.max(stream.rx.buffers()) as u64;
         }
-        drain::flush(outputs, self.quota.as_ref().map(|quota| quota.left()))
+        drain::flush(shares, self.quota.as_ref().map(|quota| quota.left()))
     }
 
     fn verdict(&self, failure: Option<PortError>) -> Result<()> {
         failure.iter().try_for_each(|failure| self.unless_removed(failure))?;
-        let closed = self.ports.iter().position(|port| !port.recovery.is_open());
+        if let Some(obstacle) = self.routes().and_then(|routes| routes.standing_aside) {
+            let cause =
+                format!("the run ended with the ports left to the kernel, since {obstacle}");
+            return Err(Error::new(ErrorKind::Bypass, cause));
+        }
+        let closed =
+            self.ports.iter().position(|it| !it.recovery.is_open() && !it.recovery.is_voluntary);
         let gone = failure.map(|it| it.port).or(closed).map(|port| (port, "the device removed"));
         let flapping = self.ports.iter().position(|port| port.recovery.is_flapping());
         match gone.or(flapping.map(|port| (port, "the port failing again and again"))) {

@@ -3,10 +3,11 @@
 use std::thread;
 use std::time::{Duration, Instant};
 
-use crate::datapath::stream::PortError;
+use crate::datapath::exit::PortError;
 use crate::engine::Engine;
 use crate::error::{Error, Result};
 use crate::event::EventKind;
+use crate::route::running::RunningRouter;
 use crate::worker::handle::WorkerHandle;
 use crate::worker::thread::Worker;
 
@@ -37,23 +38,37 @@ impl Engine {
         thread::park_timeout(timeout.min(LONGEST_WAIT));
         self.stages.check()?;
         self.disconnect_failed_ports()?;
+        self.watch_routes()?;
         self.watch_workers()?;
         self.read_card_counters();
         self.report_first_traces()?;
         // Between two changes a closed port gets its turn.
-        self.finish_change()?;
+        self.advance_change()?;
         self.recover()?;
+        self.publish_links();
+        self.propagate_link_loss()?;
         self.start_change();
         let whole = self.ports.iter().all(|port| port.recovery.is_open());
         let ended = whole && self.workers.iter().all(WorkerHandle::is_finished);
         Ok(!ended && !self.quota.as_ref().is_some_and(|quota| quota.is_spent()))
     }
 
-    /// Fetches the workers' counters and the stages' drops now. It waits up to 100 ms for them.
+    /// Fetches the workers' counters, the stages' drops and the rules' hits now. It waits up to 100 ms for them.
     pub fn refresh(&mut self) -> Result<()> {
         self.poll_pings(Instant::now())?;
         self.workers.iter_mut().for_each(WorkerHandle::ping);
+        self.read_rule_hits();
         self.poll_pings(Instant::now() + REFRESH_PATIENCE)
+    }
+
+    /// Has the counters of the ports and the hits of their rules start again from zero.
+    pub fn clear_counters(&mut self) -> Result<()> {
+        self.refresh()?;
+        for port in &mut self.ports {
+            port.slot.clear();
+            port.book.clear_hits();
+        }
+        Ok(())
     }
 
     /// Passes on the driver's events, and returns the ports that they say are removed.
@@ -99,6 +114,10 @@ impl Engine {
         self.poll_pings(Instant::now())?;
         if self.last_heartbeat.elapsed() >= HEARTBEAT {
             self.last_heartbeat = Instant::now();
+            self.read_rule_hits();
+            if self.workers.iter().all(WorkerHandle::has_answered) {
+                self.router.iter_mut().for_each(RunningRouter::note_quiescence);
+            }
             self.workers.iter_mut().for_each(WorkerHandle::ping);
         }
         Ok(())
@@ -117,12 +136,13 @@ impl Engine {
                 _ => {}
             }
         }
+        self.count_for_kernel();
         Ok(())
     }
 
     /// A card takes its own counters with it when it goes, and the driver keeps what it last read.
     fn read_card_counters(&mut self) {
-        let has_rules = self.ports.iter().any(|port| !port.rules.is_empty());
+        let has_rules = self.ports.iter().any(|port| !port.book.share.is_empty());
         let interval = if has_rules { CARD_READS_WITH_RULES } else { CARD_READS };
         if self.last_card_read.elapsed() >= interval {
             self.last_card_read = Instant::now();

@@ -1,11 +1,13 @@
-//! Emptying outputs that no worker polls any more.
+//! Emptying streams that no worker polls any more.
 
 use std::time::{Duration, Instant};
 
-use ringport::{Burst, QueueStats, RxQueue, TxQueue};
+use ringport::{Burst, QueueStats, RxQueue};
 
+use super::exit::{PortError, Sender};
 use super::quota::Quota;
-use super::stream::{Output, PortError, Stream};
+use super::stream::Stream;
+use super::streams::{Streams, Wiring};
 
 /// Draining ends when nothing has moved for this long, and in any case after the longer time.
 const PATIENCE: Duration = Duration::from_secs(1);
@@ -17,7 +19,7 @@ fn receive(stream: &mut Stream, quota: &mut u64) -> ringport::Result<u64> {
     if *quota == 0 {
         stream.unread = 0;
     }
-    if stream.unread == 0 || stream.burst.room() == 0 {
+    if stream.unread == 0 || stream.room() == 0 {
         return Ok(0);
     }
     let troubles = |stats: QueueStats| (stats.totals.drops.total(), stats.pool_empty);
@@ -32,52 +34,71 @@ fn receive(stream: &mut Stream, quota: &mut u64) -> ringport::Result<u64> {
     Ok(taken)
 }
 
-/// Returns whether anything moved.
-fn send(tx: &mut TxQueue, streams: &mut [Stream]) -> ringport::Result<bool> {
-    let pending = tx.pending();
-    let taken: ringport::Result<usize> = streams.iter_mut().map(|l| tx.send(&mut l.burst)).sum();
-    Ok(taken? > 0 || tx.pending() < pending)
+/// One round over a worker's streams and send queues. Returns whether anything moved.
+fn turn(all: &mut Streams, quota: &mut u64, failed: &mut Vec<PortError>) -> bool {
+    let left = |senders: &[Sender]| -> u64 {
+        let totals = senders.iter().map(|sender| sender.tx.stats().totals);
+        totals.map(|totals| totals.packets + totals.drops.total()).sum()
+    };
+    let (before, mut moved) = (left(&all.senders), false);
+    let sent = all.streams.iter_mut().try_for_each(|stream| {
+        match receive(stream, quota) {
+            Ok(taken) => moved |= taken > 0,
+            Err(error) => {
+                stream.unread = 0;
+                failed.push(stream.rx_failed(error));
+            }
+        }
+        stream.send(&mut all.senders)
+    });
+    let reclaim = |it: &mut Sender| it.tx.reclaim().map(drop).map_err(|error| it.failed(error));
+    let sent = sent.and_then(|()| all.senders.iter_mut().try_for_each(reclaim));
+    moved |= left(&all.senders) > before;
+    failed.extend(sent.err());
+    moved
 }
 
-/// Forwards what the outputs hold and their streams' unread frames, of which it takes up to `quota`,
+/// Forwards what each worker's streams hold and their unread frames, of which it takes up to `quota`,
 /// and waits for all that to leave. Returns the first error.
-pub fn flush(outputs: &mut [Output], quota: Option<u64>) -> Option<PortError> {
+pub fn flush(workers: &mut [Streams], quota: Option<u64>) -> Option<PortError> {
     let (start, mut quota) = (Instant::now(), quota.unwrap_or(u64::MAX));
-    let mut last_progress = start;
-    let mut failed: Vec<PortError> = Vec::new();
-    let mut live: Vec<&mut Output> = outputs.iter_mut().collect();
+    let (mut last_progress, mut failed) = (start, Vec::new());
+    // The queues that cannot go on are kept apart until the end.
+    let mut broken = Vec::from_iter(workers.iter().map(|_| Wiring::default()));
     loop {
         let mut moved = false;
-        live.retain_mut(|Output { tx, to, streams }| {
-            for stream in &mut *streams {
-                match receive(stream, &mut quota) {
-                    Ok(taken) => moved |= taken > 0,
-                    Err(error) => {
-                        stream.unread = 0;
-                        failed.push(PortError { port: stream.from, error });
-                    }
-                }
+        for (all, broken) in workers.iter_mut().zip(&mut broken) {
+            let known = failed.len();
+            moved |= turn(all, &mut quota, &mut failed);
+            if failed.len() > known {
+                let mut wiring = all.take_wiring();
+                let is_dead = |port| failed[known..].iter().any(|it: &PortError| it.port == port);
+                let is_stuck = |it: &mut Stream| it.switch.is_none() && is_dead(it.to());
+                broken.streams.extend(wiring.streams.extract_if(.., is_stuck));
+                broken.senders.extend(wiring.senders.extract_if(.., |it| is_dead(it.port)));
+                *all = Streams::new(wiring);
             }
-            match send(tx, streams) {
-                Ok(sent) => moved |= sent,
-                Err(error) => {
-                    failed.push(PortError { port: *to, error });
-                    return false;
-                }
-            }
-            tx.pending() > 0
-                || streams.iter().any(|stream| stream.unread > 0 || !stream.burst.is_empty())
-        });
+        }
         if moved {
             last_progress = Instant::now();
         }
-        if live.is_empty() || last_progress.elapsed() >= PATIENCE || start.elapsed() >= DEADLINE {
-            return failed.into_iter().next();
+        let is_busy =
+            |all: &Streams| all.is_sending() || all.streams.iter().any(|it| it.unread > 0);
+        if !workers.iter().any(is_busy)
+            || last_progress.elapsed() >= PATIENCE
+            || start.elapsed() >= DEADLINE
+        {
+            break;
         }
         if !moved {
             std::thread::sleep(Duration::from_micros(100));
         }
     }
+    for (all, broken) in workers.iter_mut().zip(broken) {
+        all.streams.extend(broken.streams);
+        all.senders.extend(broken.senders);
+    }
+    failed.into_iter().next()
 }
 
 /// Empties a ring that nobody has polled for a while, within `quota`, and returns how many packets

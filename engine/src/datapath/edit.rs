@@ -2,6 +2,7 @@
 
 use ringport::{Burst, Features, Packet, PortInfo};
 
+use super::reason::Reason;
 use crate::error::{Error, Result};
 use crate::settings::MacEdit;
 
@@ -39,8 +40,11 @@ pub fn no_address(spec: &str) -> Error {
 impl Edit {
     pub const NONE: Self = Self { addresses: Addresses::Keep, retag: Retag::Nobody };
 
-    /// For the packets from `from` to `to`, which is port number `port`.
-    pub fn new(mac: &MacEdit, from: &PortInfo, to: &PortInfo, port: usize) -> Result<Self> {
+    /// Puts back stripped tags, and does nothing else.
+    pub const RETAG: Self = Self { retag: Retag::Software, ..Self::NONE };
+
+    /// For the packets that leave by `to`, which is port number `port`, if their tags were stripped.
+    pub fn new(mac: &MacEdit, to: &PortInfo, port: usize) -> Result<Self> {
         let addresses = match mac {
             MacEdit::Keep => Addresses::Keep,
             MacEdit::Swap => Addresses::Swap,
@@ -50,28 +54,33 @@ impl Edit {
                 Addresses::Replace(std::array::from_fn(|at| [hop, own][at / 6].0[at % 6]))
             }
         };
-        let strips = from.features.contains(Features::RX_VLAN_STRIP);
-        let retag = match (strips, to.features.contains(Features::TX_VLAN_INSERT)) {
-            (false, _) => Retag::Nobody,
-            (true, true) => Retag::Card,
-            (true, false) => Retag::Software,
-        };
-        Ok(Self { addresses, retag })
+        let inserts = to.features.contains(Features::TX_VLAN_INSERT);
+        Ok(Self { addresses, retag: if inserts { Retag::Card } else { Retag::Software } })
+    }
+
+    /// The same for a receiving port that `strips` tags, or does not.
+    pub fn after(self, strips: bool) -> Self {
+        Self { retag: if strips { self.retag } else { Retag::Nobody }, ..self }
+    }
+
+    #[inline(always)]
+    pub fn change_addresses(&self, packets: &mut [Packet]) {
+        // A frame too short to hold addresses is left for the sending port to count.
+        match self.addresses {
+            Addresses::Keep => {}
+            Addresses::Swap => ringport::swap_macs(packets),
+            Addresses::Replace(new) => {
+                let heads = packets.iter_mut().filter_map(|it| it.data_mut().first_chunk_mut());
+                heads.for_each(|head| *head = new);
+            }
+        }
     }
 
     /// Changes the packets from `first` on. Returns how many it dropped for want of headroom.
     #[inline]
     pub fn apply(&self, burst: &mut Burst, first: usize) -> usize {
         let fresh = burst.get_mut(first..).unwrap_or_default();
-        // A frame too short to hold addresses is left for the sending port to count.
-        match self.addresses {
-            Addresses::Keep => {}
-            Addresses::Swap => ringport::swap_macs(fresh),
-            Addresses::Replace(new) => {
-                let heads = fresh.iter_mut().filter_map(|it| it.data_mut().first_chunk_mut());
-                heads.for_each(|head| *head = new);
-            }
-        }
+        self.change_addresses(fresh);
         match self.retag {
             Retag::Nobody => 0,
             Retag::Card => {
@@ -79,10 +88,12 @@ impl Edit {
                 0
             }
             Retag::Software => {
-                let (before, mut seen) = (burst.len(), 0);
-                burst.retain(|packet| {
-                    seen += 1;
-                    seen <= first || packet.stripped_vlan().is_none_or(|tag| insert(packet, tag))
+                let before = burst.len();
+                burst.retain_from(first, |packet| {
+                    packet.stripped_vlan().is_none_or(|tag| {
+                        packet.set_stripped_vlan(None);
+                        push_tag(packet, tag).is_ok()
+                    })
                 });
                 before - burst.len()
             }
@@ -90,18 +101,40 @@ impl Edit {
     }
 }
 
+/// Gives a packet bytes of its own, if a mirror shares them.
 #[inline]
-fn insert(packet: &mut Packet, tag: u16) -> bool {
+fn own_bytes(packet: &mut Packet) -> Result<(), Reason> {
+    if packet.is_shared() { packet.unshare().map_err(|_| Reason::NoBuffer) } else { Ok(()) }
+}
+
+#[inline]
+pub fn push_tag(packet: &mut Packet, tag: u16) -> Result<(), Reason> {
+    own_bytes(packet)?;
     if packet.data().len() < ADDRESSES || packet.prepend(TAG).is_err() {
-        return false;
+        return Err(Reason::NoHeadroom);
     }
-    let Some(header) = packet.data_mut().first_chunk_mut::<{ ADDRESSES + TAG }>() else {
-        return false;
-    };
+    let header: &mut [u8; ADDRESSES + TAG] =
+        packet.data_mut().first_chunk_mut().ok_or(Reason::NoHeadroom)?;
     header.copy_within(TAG.., 0);
     header[ADDRESSES..][..2].copy_from_slice(&TAG_ETHERTYPE);
     header[ADDRESSES + 2..].copy_from_slice(&tag.to_be_bytes());
-    true
+    Ok(())
+}
+
+/// Removes an outer 802.1Q or 802.1ad tag, if there is one.
+#[inline]
+pub fn pop_tag(packet: &mut Packet) -> Result<(), Reason> {
+    if !matches!(
+        packet.data().get(ADDRESSES..ADDRESSES + TAG),
+        Some([0x81, 0, ..] | [0x88, 0xa8, ..])
+    ) {
+        return Ok(());
+    }
+    own_bytes(packet)?;
+    let header: &mut [u8; ADDRESSES + TAG] =
+        packet.data_mut().first_chunk_mut().ok_or(Reason::NoBuffer)?;
+    header.copy_within(..ADDRESSES, TAG);
+    packet.trim_front(TAG).map_err(|_| Reason::NoBuffer)
 }
 
 #[cfg(test)]
@@ -134,7 +167,7 @@ mod tests {
         {
             let pool = Pool::builder(4).headroom(headroom).build().unwrap();
             let mut packet = pool.alloc_from(b"ddddddssssssxy").unwrap();
-            assert_eq!(insert(&mut packet, 0xa007), headroom > 0);
+            assert_eq!(push_tag(&mut packet, 0xa007).is_ok(), headroom > 0);
             assert_eq!(packet.to_vec(), expected);
         }
     }

@@ -3,8 +3,15 @@
 pub mod capture;
 pub mod drain;
 pub mod edit;
+pub mod exit;
+pub mod hash;
+pub mod limit;
 #[cfg(test)]
 mod priority_test;
 pub mod quota;
+pub mod reason;
 pub mod stage;
 pub mod stream;
+pub mod streams;
+pub mod switch;
+pub mod tally;

@@ -5,7 +5,10 @@ use ringport_sim::{Flow, Sim};
 use ringport_testing::verbs;
 
 use super::edit::Edit;
-use super::stream::{Output, Stream, Streams};
+use super::exit::Sender;
+use super::stream::{Peer, Stream};
+use super::streams::{Streams, Wiring};
+use super::tally::Tally;
 
 const BURST: usize = 16;
 /// Packets that the forwarder has time for in a step.
@@ -26,12 +29,15 @@ fn the_urgent_class_loses_nothing_when_best_effort_is_twice_what_can_be_carried(
             Port::builder(spec).open(&pool).unwrap()
         };
         let ((_from, from), (_to, to)) = (open("mlx5_0"), open("mlx5_1"));
-        let output = |(rx, tx)| Output {
-            tx,
-            to: 1,
-            streams: vec![Stream::new(rx, BURST, Edit::NONE, 0, 1)],
+        let stream = |rx: ringport::RxQueue| {
+            let peer = Peer { port: 1, class: rx.class(), queue: None };
+            Stream::new(rx, BURST, Tally::new(0, 2), Some(peer))
         };
-        let mut streams = Streams::new(from.rx.into_iter().zip(to.tx).map(output).collect());
+        let sender = |tx| Sender { tx, port: 1, edit: Edit::NONE, ring: 1024 };
+        let mut streams = Streams::new(Wiring {
+            streams: from.rx.into_iter().map(stream).collect(),
+            senders: to.tx.into_iter().map(sender).collect(),
+        });
         let (voice, bulk) = (Flow::new().dscp(46), Flow::new());
         for step in 0..STEPS {
             for (flow, count) in [(bulk, 2 * CAPACITY), (voice, URGENT)] {

@@ -45,7 +45,7 @@ pub struct StageQueue {
     pub queue: usize,
     /// The number of its traffic class.
     pub class: usize,
-    /// The number of the port that its packets go to.
+    /// The number of its port's peer, or of the port itself if that has none.
     pub peer: usize,
     /// The pool that its packets come from.
     pub pool: ringport::Pool,

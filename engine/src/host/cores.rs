@@ -64,6 +64,15 @@ fn pin(core: usize) -> io::Result<()> {
     Ok(sched_setaffinity(None, &set)?)
 }
 
+/// Keeps this thread, and those that it starts, off `busy` if it has any other core.
+pub fn avoid(busy: &[usize]) {
+    if let Ok(mut set) = sched_getaffinity(None) {
+        busy.iter().for_each(|&core| set.unset(core));
+        // An empty set is refused, and the thread stays where it is.
+        let _ = sched_setaffinity(None, &set);
+    }
+}
+
 /// The user's cores once checked; or else up to `wanted` of the highest cores on the card's node,
 /// since the lowest take most of a host's interrupts.
 pub fn choose(

@@ -1,6 +1,6 @@
 //! A port before it opens.
 
-use ringport::{PortBuilder, PortProbe};
+use ringport::{Medium, PortBuilder, PortOutline, PortProbe};
 
 use crate::error::{Error, Result};
 
@@ -17,6 +17,22 @@ impl Found {
     /// Finds the device, and changes nothing.
     pub fn probe(builder: PortBuilder, buffer_size: usize) -> ringport::Result<Self> {
         Ok(Self { probe: builder.probe(buffer_size)?, builder })
+    }
+
+    /// Asks a card for a send queue for each of so many `workers`, unless its queues were chosen, so
+    /// that they need not share.
+    pub(crate) fn give_each_a_send_queue(
+        &mut self,
+        workers: usize,
+        outline: &PortOutline,
+        buffer_size: usize,
+    ) -> ringport::Result<()> {
+        let PortProbe { rx_queues, tx_queues, kind, .. } = self.probe;
+        let is_open = outline.tx_queues.is_none() && outline.classes.is_empty();
+        if is_open && kind.medium == Medium::Card && tx_queues < workers {
+            *self = Self::probe(self.builder.clone().queues(rx_queues, workers), buffer_size)?;
+        }
+        Ok(())
     }
 
     /// Why a program that takes all of a port's traffic, unless the spec says otherwise, must not.

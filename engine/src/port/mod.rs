@@ -1,6 +1,8 @@
 //! One port over a whole run, through which its device may go and come back.
 
+pub mod book;
 pub mod found;
+pub mod link_loss;
 pub mod outage;
 pub mod recovery;
 pub mod reopen;

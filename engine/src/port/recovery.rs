@@ -6,12 +6,12 @@ use ringport::MacAddr;
 
 use super::outage::{Flaps, Outage};
 use super::reopen::{Refusal, Reopened};
-use crate::datapath::stream::Output;
+use crate::datapath::streams::Wiring;
 use crate::host::threads::Task;
 
 pub enum Step {
-    /// The outputs between the port and its peer send what they hold.
-    Flushing(Task<Vec<Output>>),
+    /// The streams between the port and its peer send what they hold.
+    Flushing(Task<Wiring>),
     /// The peer failed first, and its flush has this port's queues.
     AwaitingPeer,
     DroppingQueues(Task<()>),
@@ -28,12 +28,22 @@ pub struct Recovery {
     pub rx_buffers: usize,
     /// Whether its rules have changed while frames waited on its rings for the peer to come back.
     pub has_stale_frames: bool,
+    /// Whether its last outage was the engine's choice, and no failure.
+    pub is_voluntary: bool,
 }
 
 impl Recovery {
     /// `mac` is the address to keep, and `rx_buffers` the receive rings' share of the pool.
     pub fn new(mac: Option<MacAddr>, rx_buffers: usize) -> Self {
-        Self { outage: None, flaps: Flaps::default(), mac, rx_buffers, has_stale_frames: false }
+        let (has_stale_frames, is_voluntary) = (false, false);
+        Self {
+            outage: None,
+            flaps: Flaps::default(),
+            mac,
+            rx_buffers,
+            has_stale_frames,
+            is_voluntary,
+        }
     }
 
     pub fn go_to(&mut self, next: Step) {

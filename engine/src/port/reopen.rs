@@ -82,13 +82,14 @@ impl Attempt {
         let (own, settings) = (port.info(), &self.settings);
         self.check_kind(own.backend)?;
         let peer = self.peer.as_ref().unwrap_or(own);
-        for (from, to, number) in
-            [(own, peer, settings.peer(self.number)), (peer, own, self.number)]
-        {
-            if from.rx_queues > 0 {
-                settings.check_direction(from, to).map_err(Refusal::new)?;
-                Edit::new(&settings.mac_edit, from, to, number).map_err(Refusal::new)?;
-            }
+        let number = settings.peer(self.number);
+        let directions = number.map(|number| [(own, peer, number), (peer, own, self.number)]);
+        for (from, to, number) in directions.into_iter().flatten().filter(|it| it.0.rx_queues > 0) {
+            settings.check_direction(from, to).map_err(Refusal::new)?;
+            Edit::new(&settings.mac_edit, to, number).map_err(Refusal::new)?;
+        }
+        if own.rx_queues > 0 {
+            settings.check_source(own).map_err(Refusal::new)?;
         }
         Ok(Reopened { port, queues, warning })
     }

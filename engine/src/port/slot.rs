@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 use std::sync::Arc;
 
-use ringport::{Link, Port, PortInfo, PortStats, QueueStats};
+use ringport::{DropReason, Link, Port, PortInfo, PortStats, QueueStats, Totals};
 
 use crate::event::{Event, EventKind};
 use crate::status::PortStatus;
@@ -21,9 +21,13 @@ pub struct Slot {
     /// The counters and the link when it last closed.
     closed: Option<(PortStats, Option<Link>)>,
     drops: BTreeMap<&'static str, u64>,
+    kernel: BTreeMap<&'static str, u64>,
+    is_link_up: bool,
     link_changes: u64,
     faults: u64,
     reconnects: u64,
+    /// The driver's counters when they were last cleared.
+    cleared: Option<PortStats>,
 }
 
 impl Slot {
@@ -32,8 +36,11 @@ impl Slot {
         Self {
             number,
             info: port.info().clone(),
+            is_link_up: port.link().is_ok_and(|link| link.up),
             port: Some(port.into()),
             closed: None,
+            cleared: None,
+            kernel: BTreeMap::new(),
             drops: BTreeMap::new(),
             link_changes: 0,
             faults: 0,
@@ -46,6 +53,7 @@ impl Slot {
         let before = std::mem::replace(&mut self.info, port.info().clone());
         self.info.spec = before.spec;
         self.reconnects += 1;
+        self.is_link_up = port.link().is_ok_and(|link| link.up);
         self.port = Some(port.into());
     }
 
@@ -79,6 +87,24 @@ impl Slot {
         }
     }
 
+    pub(crate) fn count_for_kernel(&mut self, cause: &'static str, packets: u64) {
+        if packets > 0 {
+            *self.kernel.entry(cause).or_default() += packets;
+        }
+    }
+
+    /// As of the last event that was taken.
+    pub(crate) fn is_link_up(&self) -> bool {
+        self.is_link_up
+    }
+
+    /// Has the counters start again from zero.
+    pub(crate) fn clear(&mut self) {
+        self.cleared = Some(self.read().0);
+        (self.drops, self.kernel, self.link_changes, self.faults, self.reconnects) =
+            Default::default();
+    }
+
     pub(crate) fn event(&self, kind: EventKind) -> Event {
         Event { port: Some(self.number), spec: Some(self.info.spec.clone()), kind }
     }
@@ -90,7 +116,9 @@ impl Slot {
             std::iter::from_fn(|| port.poll_event()).take(EVENTS_AT_ONCE).collect();
         for event in &events {
             match event {
-                ringport::Event::Link(_) => self.link_changes += 1,
+                ringport::Event::Link(link) => {
+                    (self.link_changes, self.is_link_up) = (self.link_changes + 1, link.up);
+                }
                 ringport::Event::QueueFault { count, .. } => self.faults += count,
                 _ => {}
             }
@@ -110,14 +138,18 @@ impl Slot {
             return self.closed.clone().expect("a port is read as it is released");
         };
         let mut stats = port.stats();
-        self.closed.iter().for_each(|(earlier, _)| add(&mut stats, earlier));
+        self.closed
+            .iter()
+            .for_each(|(earlier, _)| combine(&mut stats, earlier, u64::saturating_add));
         (stats, port.link().ok())
     }
 
     /// The counters since the first opening.
     pub fn status(&self) -> PortStatus {
-        let (stats, link) = self.read();
+        let (mut stats, link) = self.read();
+        self.cleared.iter().for_each(|cleared| combine(&mut stats, cleared, u64::saturating_sub));
         PortStatus {
+            kernel: self.kernel.clone(),
             info: self.info.clone(),
             stats,
             drops: self.drops.clone(),
@@ -131,22 +163,35 @@ impl Slot {
     }
 }
 
-fn add(stats: &mut PortStats, earlier: &PortStats) {
-    stats.rx += earlier.rx;
-    stats.tx += earlier.tx;
-    stats.device.rx_pause_frames += earlier.device.rx_pause_frames;
-    stats.device.tx_pause_frames += earlier.device.tx_pause_frames;
-    stats.device.tx_discards += earlier.device.tx_discards;
-    add_queues(&mut stats.rx_queues, &earlier.rx_queues);
-    add_queues(&mut stats.tx_queues, &earlier.tx_queues);
+type Operation = fn(u64, u64) -> u64;
+
+/// Adds `earlier` to each counter, or takes it away.
+fn combine(stats: &mut PortStats, earlier: &PortStats, with: Operation) {
+    combine_totals(&mut stats.rx, earlier.rx, with);
+    combine_totals(&mut stats.tx, earlier.tx, with);
+    let (device, old) = (&mut stats.device, earlier.device);
+    device.rx_pause_frames = with(device.rx_pause_frames, old.rx_pause_frames);
+    device.tx_pause_frames = with(device.tx_pause_frames, old.tx_pause_frames);
+    device.tx_discards = with(device.tx_discards, old.tx_discards);
+    combine_queues(&mut stats.rx_queues, &earlier.rx_queues, with);
+    combine_queues(&mut stats.tx_queues, &earlier.tx_queues, with);
+}
+
+fn combine_totals(totals: &mut Totals, earlier: Totals, with: Operation) {
+    let drops = std::mem::take(&mut totals.drops);
+    for &reason in DropReason::ALL {
+        totals.drops.add(reason, with(drops.get(reason), earlier.drops.get(reason)));
+    }
+    (totals.packets, totals.bytes) =
+        (with(totals.packets, earlier.packets), with(totals.bytes, earlier.bytes));
 }
 
 /// A device may come back with fewer queues, and the counters of the others stay.
-fn add_queues(queues: &mut Vec<QueueStats>, earlier: &[QueueStats]) {
+fn combine_queues(queues: &mut Vec<QueueStats>, earlier: &[QueueStats], with: Operation) {
     for (queue, earlier) in queues.iter_mut().zip(earlier) {
-        queue.totals += earlier.totals;
-        queue.pool_empty += earlier.pool_empty;
-        queue.resets += earlier.resets;
+        combine_totals(&mut queue.totals, earlier.totals, with);
+        queue.pool_empty = with(queue.pool_empty, earlier.pool_empty);
+        queue.resets = with(queue.resets, earlier.resets);
         queue.first_fault = earlier.first_fault.or(queue.first_fault);
     }
     queues.extend_from_slice(earlier.get(queues.len()..).unwrap_or_default());

@@ -11,7 +11,8 @@ use ringport::Pool;
 
 use super::thread::{Command, Signals, Worker};
 use crate::datapath::quota::Quota;
-use crate::datapath::stream::{Dropped, Stream};
+use crate::datapath::stream::Stream;
+use crate::datapath::tally::Dropped;
 use crate::error::{Error, ErrorKind, Result};
 use crate::host::cores;
 use crate::settings::IdleMode;
@@ -43,7 +44,7 @@ pub struct WorkerHandle {
 }
 
 impl WorkerHandle {
-    /// Starts a worker that has no outputs yet.
+    /// Starts a worker that has no streams yet.
     pub fn start(
         core: usize,
         pool: &Pool,
@@ -101,6 +102,8 @@ impl WorkerHandle {
         if self.ping.is_none() {
             let answer = self.command(|worker| {
                 let drops = worker.all_streams().flat_map(Stream::take_drops).collect();
+                // A switch that has sent its last packets may no longer be needed.
+                worker.streams.choose_loop();
                 (worker.status, drops)
             });
             let (unanswered_for, last_look) = (Duration::ZERO, Instant::now());
@@ -125,6 +128,10 @@ impl WorkerHandle {
             }
             Err(error) => Err(self.failure(error)),
         }
+    }
+
+    pub fn has_answered(&self) -> bool {
+        self.ping.is_none()
     }
 
     /// As of the last ping that was answered.

@@ -5,7 +5,8 @@ use std::time::{Duration, Instant};
 
 use rustix::event::{EventfdFlags, Timespec, epoll, eventfd};
 
-use crate::datapath::stream::{PortError, Streams};
+use crate::datapath::exit::PortError;
+use crate::datapath::streams::Streams;
 use crate::error::{Error, Result};
 use crate::settings::IdleMode;
 
@@ -102,10 +103,10 @@ impl Sleeper {
         }
         for (stream, watched) in streams.streams.iter_mut().zip(&mut self.watched) {
             // A full stream waits for its send queue, whatever arrives.
-            if stream.burst.room() == 0 || stream.rx.is_finished() {
+            if stream.room() == 0 || stream.rx.is_finished() {
                 continue;
             }
-            let armed = stream.rx.arm().map_err(|error| PortError { port: stream.from, error })?;
+            let armed = stream.rx.arm().map_err(|error| stream.rx_failed(error))?;
             let Some(descriptor) = stream.rx.wake_fd().filter(|_| armed) else { return Ok(false) };
             if *watched != descriptor.as_raw_fd() {
                 if !matches!(watch(&self.epoll, descriptor), Ok(()) | Err(rustix::io::Errno::EXIST))

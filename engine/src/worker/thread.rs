@@ -10,8 +10,10 @@ use std::thread::{self, Thread};
 use ringport::{Burst, Pool};
 
 use super::idle::{Sleeper, Waker};
+use crate::datapath::exit::{PortError, Sender};
 use crate::datapath::quota::Quota;
-use crate::datapath::stream::{Output, PortError, Stream, Streams, Work};
+use crate::datapath::stream::{Stream, Work};
+use crate::datapath::streams::{Streams, Wiring};
 use crate::error::Result;
 use crate::settings::IdleMode;
 use crate::status::WorkerStatus;
@@ -44,8 +46,8 @@ pub struct Worker {
     quota: Option<Arc<Quota>>,
     single: Burst,
     sleeper: Option<Sleeper>,
-    /// Outputs taken out of the loop because a port of theirs broke, and why.
-    parked: Vec<Output>,
+    /// What was taken out of the loop because a port broke, and why.
+    parked: Wiring,
     errors: Vec<PortError>,
     signals: Arc<Signals>,
     control: Thread,
@@ -62,13 +64,13 @@ impl Worker {
         signals: Arc<Signals>,
     ) -> Result<Self> {
         Ok(Self {
-            streams: Streams::new(Vec::new()),
+            streams: Streams::new(Wiring::default()),
             status: WorkerStatus { core, ..WorkerStatus::default() },
             burst: burst as u64,
             quota,
             single: Burst::with_capacity(1),
             sleeper: Sleeper::new(idle, &signals.waker)?,
-            parked: Vec::new(),
+            parked: Wiring::default(),
             errors: Vec::new(),
             signals,
             control: thread::current(),
@@ -116,7 +118,7 @@ impl Worker {
 
     fn idle(&mut self) -> std::result::Result<(), PortError> {
         let finished = self.quota.as_ref().is_some_and(|quota| quota.is_spent())
-            || (self.parked.is_empty() && self.streams.is_finished());
+            || (self.parked.streams.is_empty() && self.streams.is_finished());
         if finished != self.signals.finished.load(Relaxed) {
             self.signals.finished.store(finished, Relaxed);
             self.control.unpark();
@@ -131,18 +133,18 @@ impl Worker {
 
     #[cold]
     fn park(&mut self, failure: PortError) {
-        let outputs = self.detach(|port| port == failure.port);
-        self.parked.extend(outputs);
+        let taken = self.detach(|port| port == failure.port);
+        self.parked.add(taken);
         self.errors.push(failure);
         self.signals.has_errors.store(true, Relaxed);
         self.control.unpark();
     }
 
-    fn rearrange<T>(&mut self, change: impl FnOnce(&mut Vec<Output>) -> T) -> T {
+    fn rearrange<T>(&mut self, change: impl FnOnce(&mut Wiring) -> T) -> T {
         self.sleeper.iter_mut().for_each(|sleeper| sleeper.forget(&self.streams));
-        let mut outputs = self.streams.take_outputs();
-        let outcome = change(&mut outputs);
-        self.streams = Streams::new(outputs);
+        let mut wiring = self.streams.take_wiring();
+        let outcome = change(&mut wiring);
+        self.streams = Streams::new(wiring);
         self.sleeper.iter_mut().for_each(|sleeper| sleeper.prepare(&self.streams));
         self.signals.finished.store(false, Relaxed);
         outcome
@@ -152,26 +154,24 @@ impl Worker {
         self.running = false;
     }
 
-    pub fn attach(&mut self, new: Vec<Output>) {
-        self.rearrange(|outputs| outputs.extend(new));
+    pub fn attach(&mut self, new: Wiring) {
+        self.rearrange(|wiring| wiring.add(new));
     }
 
-    /// Gives up the outputs to and from the ports that `chosen` picks.
-    pub fn detach(&mut self, chosen: impl Fn(usize) -> bool) -> Vec<Output> {
-        let touches = |output: &mut Output| {
-            output.streams.iter().any(|stream| chosen(stream.from) || chosen(stream.to))
-        };
-        let mut taken: Vec<_> = self.rearrange(|outputs| outputs.extract_if(.., touches).collect());
-        taken.extend(self.parked.extract_if(.., touches));
+    /// Gives up the queues of the ports that `chosen` picks, and those that cannot do without them.
+    pub fn detach(&mut self, chosen: impl Fn(usize) -> bool) -> Wiring {
+        let mut taken = self.rearrange(|wiring| wiring.take(&chosen));
+        taken.add(self.parked.take(chosen));
         taken
     }
 
     /// Its streams, the parked ones too.
     pub fn all_streams(&mut self) -> impl Iterator<Item = &mut Stream> {
-        self.streams
-            .streams
-            .iter_mut()
-            .chain(self.parked.iter_mut().flat_map(|output| &mut output.streams))
+        self.streams.streams.iter_mut().chain(&mut self.parked.streams)
+    }
+
+    pub fn all_senders(&mut self) -> impl Iterator<Item = &mut Sender> {
+        self.streams.senders.iter_mut().chain(&mut self.parked.senders)
     }
 
     /// The errors since the last call.
