@@ -1,194 +1,100 @@
-//! Makes one send queue's packets.
+//! Makes one send queue's packets of one stream.
 //!
 //! Each packet is written whole from its number alone. Nothing is assumed of what a buffer held
 //! before, so the pool's recycling cannot change which flows are sent.
 
 use std::sync::Arc;
 
-use ringport::{Burst, Packet, Pool};
+use ringport::{Burst, Pool};
 
-use crate::flows::{Flow, Flows, Stretch};
-use crate::frame::{HEAD, Layout, Template, put, set_flow};
+use crate::fill::{self, BLOCK, Fill, Job};
 use crate::signature::{self, Signature};
 use crate::sizes::gcd;
+use crate::traffic::{Content, Share, Traffic};
 
-/// A cycle of up to this many heads is made once. Beyond it there is a head for each size, and the
-/// flow is written into each packet.
-const LONGEST_TABLE: u64 = 65_536;
-/// A short cycle is repeated, so that a burst seldom meets the table's end.
+/// A short cycle is repeated, so that a run of packets seldom meets the table's end.
 const SHORTEST_TABLE: u64 = 256;
 
-/// What a run sends.
-pub struct Traffic {
-    pub template: Template,
-    pub flows: Flows,
-    /// Without the FCS, in the order of sending.
-    pub lengths: Vec<usize>,
+/// The first bytes of a frame for each length.
+struct Heads {
+    bytes: Vec<u8>,
+    each: usize,
+    /// If not, their addresses and ports are zero.
+    have_flows: bool,
+    fill: Fill,
 }
 
-/// One queue's part of a run: it sends packets `index`, `index + of`, and so on.
-#[derive(Clone, Copy, Debug)]
-pub struct Share {
-    pub index: u64,
-    pub of: u64,
-}
-
-impl Share {
-    pub fn part_of(self, total: u64) -> u64 {
-        total / self.of + u64::from(self.index < total % self.of)
+impl Heads {
+    /// `None` if each frame must be made from nothing.
+    fn new(
+        traffic: &Traffic,
+        share: Share,
+        lengths: &[u16],
+        have_flows: bool,
+        buffer_size: usize,
+    ) -> Option<Self> {
+        let template = traffic.template()?;
+        let longest = usize::from(*lengths.iter().max()?);
+        let (each, fill) = fill::choose(template, longest);
+        let can_patch =
+            matches!(&traffic.content, Content::Made(_, flows) if fill::can_patch(template, flows));
+        if each + longest.saturating_sub(each).next_multiple_of(BLOCK) > buffer_size
+            || !have_flows && !can_patch
+        {
+            return None;
+        }
+        let mut bytes = vec![0; each * lengths.len()];
+        for ((head, &len), number) in bytes.chunks_mut(each).zip(lengths).zip(0..) {
+            traffic.write(head, (share.index + number * share.of) % traffic.cycle(), len.into());
+            if !have_flows {
+                head[template.network().addresses().start..template.transport().at + 4].fill(0);
+                template.finish(head, len.into());
+            }
+        }
+        Some(Self { bytes, each, have_flows, fill })
     }
 }
-
-#[repr(align(16))]
-struct Head {
-    bytes: [u8; HEAD],
-    len: u16,
-}
-
-/// The flows that come next, where the heads have none.
-struct Walk {
-    flows: Flows,
-    next: u64,
-    stride: u64,
-}
-
-impl Walk {
-    /// The next stretch, of at most `most` flows.
-    #[inline(always)]
-    fn take(&mut self, most: usize) -> Stretch {
-        let mut stretch = self.flows.stretch(self.next, self.stride);
-        stretch.len = stretch.len.min(most as u64);
-        self.next = (self.next + stretch.len * self.stride) % self.flows.count;
-        stretch
-    }
-}
-
-/// Fills empty packets from heads and the body, with a first counter and a time.
-type Fill = fn(&mut [Packet], &[Head], &[u8], u64, u32, Option<&mut Walk>);
 
 pub struct Builder {
     traffic: Arc<Traffic>,
-    stream: u16,
-    /// A whole number of cycles.
-    heads: Vec<Head>,
-    walk: Option<Walk>,
-    next_head: usize,
+    id: u16,
+    /// A whole number of cycles of the sizes, and of the flows too if those fit.
+    lengths: Vec<u16>,
+    heads: Option<Heads>,
+    next_length: usize,
+    next_flow: u64,
+    stride: u64,
     built: u64,
-    fill: Fill,
     /// For frames that take several buffers.
-    scratch: Option<Vec<u8>>,
-}
-
-#[inline(always)]
-fn write(
-    frame: &mut [u8],
-    layout: Layout,
-    head: &Head,
-    body: &[u8],
-    counter: u64,
-    time: u32,
-    flow: Option<Flow>,
-) {
-    let (shortest, len) = (layout.shortest(), frame.len());
-    if len < shortest {
-        return;
-    }
-    let copied = shortest.min(HEAD);
-    frame[..copied].copy_from_slice(&head.bytes[..copied]);
-    if let Some(flow) = flow {
-        set_flow(frame, layout, flow);
-    }
-    if len > copied
-        && let Some(rest) = body.get(copied..len)
-    {
-        frame[copied..].copy_from_slice(rest);
-    }
-    put(frame, layout.counter(), counter.to_le_bytes());
-    put(frame, layout.stamp(), time.to_le_bytes());
-}
-
-/// One copy for each layout makes every offset and the head's length a constant. `WALKS` leaves the
-/// plain loop all the registers.
-fn fill<const WALKS: bool, const TAGGED: bool, const IPV6: bool, const TCP: bool>(
-    mut packets: &mut [Packet],
-    mut heads: &[Head],
-    body: &[u8],
-    mut counter: u64,
-    time: u32,
-    walk: Option<&mut Walk>,
-) {
-    let layout = Layout { tagged: TAGGED, ipv6: IPV6, tcp: TCP };
-    let Some(walk) = walk.filter(|_| WALKS) else {
-        for (packet, head) in packets.iter_mut().zip(heads) {
-            if let Ok(frame) = packet.append(head.len.into()) {
-                write(frame, layout, head, body, counter, time, None);
-            }
-            counter = counter.wrapping_add(signature::STEP);
-        }
-        return;
-    };
-    while !packets.is_empty() {
-        let Stretch { first: mut flow, step, len } = walk.take(packets.len());
-        let (these, those) =
-            (packets.split_off_mut(..len as usize), heads.split_off(..len as usize));
-        let Some((these, those)) = these.zip(those) else { return };
-        for (packet, head) in these.iter_mut().zip(those) {
-            if let Ok(frame) = packet.append(head.len.into()) {
-                write(frame, layout, head, body, counter, time, Some(flow));
-            }
-            (counter, flow) = (counter.wrapping_add(signature::STEP), flow.plus(step));
-        }
-    }
-}
-
-fn fill_for<const WALKS: bool>(layout: Layout) -> Fill {
-    match (layout.tagged, layout.ipv6, layout.tcp) {
-        (false, false, false) => fill::<WALKS, false, false, false>,
-        (false, false, true) => fill::<WALKS, false, false, true>,
-        (false, true, false) => fill::<WALKS, false, true, false>,
-        (false, true, true) => fill::<WALKS, false, true, true>,
-        (true, false, false) => fill::<WALKS, true, false, false>,
-        (true, false, true) => fill::<WALKS, true, false, true>,
-        (true, true, false) => fill::<WALKS, true, true, false>,
-        (true, true, true) => fill::<WALKS, true, true, true>,
-    }
+    scratch: Vec<u8>,
 }
 
 impl Builder {
-    pub fn new(traffic: Arc<Traffic>, share: Share, stream: u16, buffer_size: usize) -> Self {
-        Self::with_table_of(LONGEST_TABLE, traffic, share, stream, buffer_size)
-    }
-
-    fn with_table_of(
-        most: u64,
+    /// A cycle of up to `longest_table` heads is made once.
+    pub fn new(
         traffic: Arc<Traffic>,
         share: Share,
-        stream: u16,
+        id: u16,
         buffer_size: usize,
+        longest_table: u64,
     ) -> Self {
-        let Traffic { ref template, flows, ref lengths } = *traffic;
-        let (own_flows, sizes) = (flows.count / gcd(flows.count, share.of), lengths.len() as u64);
+        let (lengths, flows) = (traffic.lengths_of(share), traffic.cycle());
+        let (own_flows, sizes) = (flows / gcd(flows, share.of), lengths.len() as u64);
         let cycle = (own_flows / gcd(own_flows, sizes)).saturating_mul(sizes);
-        let mut walk = Walk { flows, next: share.index % flows.count, stride: share.of };
-        let fits = cycle <= most;
+        let (longest, fits) = (lengths.iter().copied().max().unwrap_or(0), cycle <= longest_table);
         let count = SHORTEST_TABLE.next_multiple_of(if fits { cycle } else { sizes });
-        let head = |&len: &usize| {
-            let mut bytes = template.head(len);
-            if fits {
-                set_flow(&mut bytes, template.layout, walk.take(1).first);
-            }
-            Head { bytes, len: len as u16 }
-        };
-        let longest = lengths.iter().copied().max().unwrap_or(0);
+        let lengths =
+            Vec::from_iter(lengths.iter().cycle().take(count as usize).map(|&it| it as u16));
         Self {
-            heads: lengths.iter().cycle().take(count as usize).map(head).collect(),
-            walk: (!fits).then_some(walk),
-            fill: if fits { fill_for::<false> } else { fill_for::<true> }(template.layout),
-            scratch: (longest > buffer_size).then(|| vec![0; longest]),
-            next_head: 0,
+            heads: Heads::new(&traffic, share, &lengths, fits, buffer_size),
+            scratch: vec![0; if longest > buffer_size { longest } else { 0 }],
+            next_length: 0,
+            next_flow: share.index % flows,
+            stride: share.of,
             built: 0,
+            lengths,
             traffic,
-            stream,
+            id,
         }
     }
 
@@ -198,36 +104,66 @@ impl Builder {
     }
 
     /// Appends the next `count` packets to `burst`, or as many as it and the pool have room for.
+    #[inline]
     pub fn build(&mut self, pool: &Pool, burst: &mut Burst, mut count: usize, now: u64) {
         let time = signature::time(now);
         while count > 0 {
-            if self.next_head == self.heads.len() {
-                self.next_head = 0;
-            }
-            let signature = Signature { stream: self.stream, sequence: self.built as u32, time };
-            let (counter, run) = signature.counter();
-            let (heads, template) = (&self.heads[self.next_head..], &self.traffic.template);
-            let before = burst.len();
-            if let Some(scratch) = &mut self.scratch {
-                let frame = &mut scratch[..heads[0].len.into()];
-                let flow = self.walk.as_ref().map(|walk| walk.flows.nth(walk.next));
-                write(frame, template.layout, &heads[0], &template.body, counter, time, flow);
-                if pool.alloc_from(frame).is_some_and(|packet| burst.push(packet).is_ok()) {
-                    self.walk.as_mut().map(|walk| walk.take(1));
+            let (counter, run) =
+                Signature { stream: self.id, sequence: self.built as u32, time }.counter();
+            let most = count.min(run).min(self.lengths.len() - self.next_length);
+            let made = match self.heads.as_ref().zip(self.traffic.template()) {
+                Some((Heads { bytes, each, have_flows, fill }, template)) => {
+                    let flows = match &self.traffic.content {
+                        Content::Made(_, flows) if !have_flows => {
+                            Some((flows, self.next_flow, self.stride))
+                        }
+                        _ => None,
+                    };
+                    let (lengths, heads) = (
+                        &self.lengths[self.next_length..][..most],
+                        &bytes[self.next_length * each..],
+                    );
+                    fill(&Job { pool, template, lengths, heads, counter, time, flows }, burst)
                 }
-            } else {
-                pool.alloc_burst(burst, count.min(run).min(heads.len()));
-                let (fresh, walk) = (&mut burst[before..], self.walk.as_mut());
-                (self.fill)(fresh, heads, &template.body, counter, time, walk);
-            }
-            let made = burst.len() - before;
+                None => self.build_from_nothing(pool, burst, most, counter, time),
+            };
             if made == 0 {
                 return;
             }
-            self.next_head += made;
+            self.next_length = (self.next_length + made) % self.lengths.len();
+            self.next_flow = (self.next_flow + made as u64 * self.stride) % self.traffic.cycle();
             self.built += made as u64;
             count -= made;
         }
+    }
+
+    #[inline(never)]
+    fn build_from_nothing(
+        &mut self,
+        pool: &Pool,
+        burst: &mut Burst,
+        count: usize,
+        mut counter: u64,
+        time: u32,
+    ) -> usize {
+        let (mut flow, Self { traffic, stride, scratch, lengths, next_length, .. }) =
+            (self.next_flow, self);
+        let mut write = |&len: &u16, room: &mut [u8]| {
+            let frame = &mut room[..len.into()];
+            traffic.write(frame, flow, len.into()).sign(frame, counter, time);
+            (flow, counter) =
+                ((flow + *stride) % traffic.cycle(), counter.wrapping_add(signature::STEP));
+            frame.len()
+        };
+        let lengths = lengths[*next_length..][..count].iter();
+        if scratch.is_empty() {
+            return pool.alloc_each(burst, lengths, write);
+        }
+        let chains = lengths.map_while(|len| {
+            let len = write(len, scratch);
+            burst.push(pool.alloc_from(&scratch[..len])?).ok()
+        });
+        chains.count()
     }
 }
 
@@ -236,23 +172,28 @@ mod tests {
     use ringport::HugePages;
 
     use super::*;
-    use crate::checker::{Checker, Streams};
+    use crate::recognise::{Verdict, inspect};
     use crate::sizes::Sizes;
     use crate::stream::{Protocol, Stream};
-
-    const PACKETS: usize = 400;
+    use crate::values::{Field, Values};
 
     /// Built in bursts of changing sizes. The smaller buffers make chains of the longer frames.
-    fn frames(most: u64, traffic: &Arc<Traffic>, share: Share, buffer: usize) -> Vec<Vec<u8>> {
+    fn frames(
+        count: usize,
+        table: u64,
+        traffic: &Arc<Traffic>,
+        share: Share,
+        buffer: usize,
+    ) -> Vec<Vec<u8>> {
         let pool =
             Pool::builder(128).buffer_size(buffer).huge_pages(HugePages::Off).build().unwrap();
-        let mut builder = Builder::with_table_of(most, traffic.clone(), share, 7, buffer);
+        let mut builder = Builder::new(traffic.clone(), share, 7, buffer, table);
         let (mut burst, mut frames) = (Burst::with_capacity(64), Vec::new());
-        while frames.len() < PACKETS {
+        while frames.len() < count {
             builder.build(&pool, &mut burst, 1 + frames.len() % 61, 80);
             frames.extend(burst.drain().map(|packet| packet.to_vec()));
         }
-        frames.truncate(PACKETS);
+        frames.truncate(count);
         frames
     }
 
@@ -263,7 +204,7 @@ mod tests {
             ["2001:2::ffff:ffff:ffff:fffe", "2001:2::ffff:ffff:ffff:fffe-2001:2:0:1::4"],
         ];
         // Each field is one value or a range, in each layout.
-        for bits in 0..128 {
+        for bits in 0..256 {
             let bit = |at: usize| bits >> at & 1;
             let (addresses, ports) = (families[bit(4)], [65_535, 65_531]);
             let stream = Stream::new()
@@ -274,19 +215,43 @@ mod tests {
                 .protocol([Protocol::Udp, Protocol::Tcp][bit(6)])
                 .sizes(Sizes::Imix);
             let mut traffic = if bit(5) == 1 { stream.vlan(5, 0) } else { stream }.example();
-            traffic.flows.count -= traffic.flows.count / 3;
+            if let Content::Made(_, flows) = &mut traffic.content {
+                (flows.count, flows.is_mirrored) = (flows.count - flows.count / 3, bit(7) == 1);
+            }
             let traffic = Arc::new(traffic);
             for (index, of, buffer) in [(0, 1, 2048), (2, 3, 2048), (7, 8, 2048), (1, 2, 1024)] {
                 let share = Share { index, of };
-                let walked = frames(0, &traffic, share, buffer);
-                assert!(
-                    walked == frames(LONGEST_TABLE, &traffic, share, buffer),
-                    "{bits} {share:?}"
-                );
-                let mut checker = Checker::new(Streams::ALL);
-                assert!(walked.iter().all(|frame| checker.check(frame, 80)));
-                assert_eq!(checker.received(), PACKETS as u64, "{bits} {share:?}");
+                let walked = frames(400, 0, &traffic, share, buffer);
+                assert!(walked == frames(400, 65_536, &traffic, share, 2048), "{bits} {share:?}");
+                for (frame, sequence) in walked.iter().zip(0..) {
+                    let signature = Signature { stream: 7, sequence, time: 10 };
+                    assert_eq!(inspect(frame), Some(Verdict::Intact(signature)), "{bits}");
+                }
             }
+        }
+    }
+
+    #[test]
+    fn random_flows_are_the_same_with_and_without_a_table() {
+        for range in ["198.18.0.0/24", "2001:2::/120"] {
+            let drawn = Values::addresses([range.parse().unwrap()]).random();
+            let traffic = Arc::new(
+                Stream::new().vary(Field::Source, drawn).destination_ports(1..=3).example(),
+            );
+            let [drawn, tabled] = [0, 65_536]
+                .map(|table| frames(5000, table, &traffic, Share { index: 1, of: 3 }, 2048));
+            assert!(drawn == tabled);
+        }
+    }
+
+    #[test]
+    fn stepping_gives_every_value_of_a_checksum_in_its_usual_form() {
+        for protocol in [Protocol::Udp, Protocol::Tcp] {
+            let stream = Stream::new().protocol(protocol);
+            let traffic = Arc::new(stream.destinations("198.19.0.0/16".parse().unwrap()).example());
+            let [stepped, tabled] =
+                [0, 65_536].map(|table| frames(65_536, table, &traffic, Share::WHOLE, 2048));
+            assert!(stepped == tabled);
         }
     }
 }

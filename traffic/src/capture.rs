@@ -3,11 +3,12 @@
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 use std::time::{Duration, Instant};
 
-use ringport::{Burst, Features, Filter, Pool, PortInfo, RxQueue, TxQueue};
+use ringport::{Burst, Features, Filter, Packet, Pool, PortInfo, RxQueue, TxQueue};
 
 use crate::clock::Idle;
 use crate::error::{Error, Result};
 use crate::ring::{self, BURST};
+use crate::selection::Selection;
 use crate::supervisor::Supervisor;
 use crate::threads;
 
@@ -16,6 +17,7 @@ const FLUSH_INTERVAL: Duration = Duration::from_millis(10);
 /// How long the end of a run waits for a pipe's reader to take more, and how long in all.
 const STALL_TIMEOUT: Duration = Duration::from_secs(2);
 const DRAIN_TIMEOUT: Duration = Duration::from_secs(10);
+const LONGEST_FRAME: usize = 262_144;
 
 /// Copies what a port receives to a send queue, on one worker.
 ///
@@ -42,12 +44,25 @@ pub struct Capture {
     file: TxQueue,
     /// The most frames that one of the receive rings holds.
     capacity: u64,
-    filter: Option<Filter>,
+    selection: Option<Selection>,
+    /// For a frame of several buffers, which a filter needs whole.
+    scratch: Vec<u8>,
+    watcher: Option<Watcher>,
     idle: Idle,
     burst: Burst,
     /// How many more packets to keep.
     wanted: u64,
     report: CaptureReport,
+}
+
+/// Sees each burst that is kept, and returns whether to go on.
+struct Watcher(Box<Watch>);
+type Watch = dyn FnMut(&[Packet]) -> bool + Send;
+
+impl std::fmt::Debug for Watcher {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        f.write_str("Watcher")
+    }
 }
 
 /// What a [`Capture`] did with the packets that it received. The ports count their own drops.
@@ -58,6 +73,8 @@ pub struct CaptureReport {
     pub packets: u64,
     /// Left out by the filter.
     pub filtered: u64,
+    /// Kept or left out otherwise than by tcpdump; see [`Selection::parse`].
+    pub unlike_tcpdump: u64,
     /// Left out because the count was reached.
     pub over_count: u64,
     /// Not taken by the send queue when the run ended.
@@ -81,7 +98,9 @@ impl Capture {
             queues,
             file,
             capacity: ring::capacity(port),
-            filter: None,
+            selection: None,
+            scratch: vec![0; LONGEST_FRAME],
+            watcher: None,
             idle: Idle::default(),
             burst: Burst::with_capacity(BURST),
             wanted: u64::MAX,
@@ -91,7 +110,18 @@ impl Capture {
 
     /// Keeps only the frames that match.
     pub fn filter(self, filter: impl Into<Option<Filter>>) -> Self {
-        Self { filter: filter.into(), ..self }
+        self.select(filter.into().map(Selection::from))
+    }
+
+    /// The same for any kind of filter, in place of that one.
+    pub fn select(self, selection: impl Into<Option<Selection>>) -> Self {
+        Self { selection: selection.into(), ..self }
+    }
+
+    /// Has the worker show `watch` each burst that it keeps. The capture waits for that, and ends
+    /// when it returns false.
+    pub fn watch(self, watch: impl FnMut(&[Packet]) -> bool + Send + 'static) -> Self {
+        Self { watcher: Some(Watcher(Box::new(watch))), ..self }
     }
 
     /// Ends when exactly this many packets have been kept.
@@ -136,14 +166,29 @@ impl Capture {
             return Ok(0);
         }
         let count = self.queues[queue].recv(&mut self.burst)?;
-        if let Some(filter) = &self.filter {
-            self.burst.retain(|packet| filter.matches(packet.data()));
+        if let Some(selection) = &mut self.selection {
+            self.burst.retain(|packet| {
+                let len = packet.len() + packet.cut_off() as usize;
+                if !packet.is_chained() {
+                    return selection.keeps(packet.data(), len);
+                }
+                let copied = packet.read_at(0, &mut self.scratch);
+                selection.keeps(&self.scratch[..copied], len)
+            });
+            self.report.unlike_tcpdump = selection.differences;
         }
         let matched = self.burst.len();
         self.burst.truncate(self.wanted.min(BURST as u64) as usize);
         self.wanted -= self.burst.len() as u64;
         self.report.filtered += (count - matched) as u64;
         self.report.over_count += (matched - self.burst.len()) as u64;
+        if self
+            .watcher
+            .as_mut()
+            .is_some_and(|watcher| !self.burst.is_empty() && !watcher.0(&self.burst))
+        {
+            self.wanted = 0;
+        }
         Ok(count)
     }
 

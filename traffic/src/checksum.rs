@@ -9,7 +9,7 @@ pub fn sum(bytes: &[u8]) -> u64 {
 }
 
 #[inline]
-fn fold(sum: u64) -> u16 {
+pub fn fold(sum: u64) -> u16 {
     let (half, carry) = (sum as u32).overflowing_add((sum >> 32) as u32);
     let half = half + u32::from(carry);
     let (word, carry) = (half as u16).overflowing_add((half >> 16) as u16);
@@ -20,6 +20,12 @@ fn fold(sum: u64) -> u16 {
 #[inline]
 pub fn field(sum: u64) -> [u8; 2] {
     (!fold(sum)).to_le_bytes()
+}
+
+/// The same in a transport header. To UDP, zero means that there is no checksum.
+#[inline]
+pub fn field_of(is_udp: bool, sum: u64) -> [u8; 2] {
+    if is_udp && is_valid(sum) { [0xff; 2] } else { field(sum) }
 }
 
 #[inline]

@@ -27,6 +27,8 @@ pub enum ErrorKind {
     NothingReturned,
     /// The [`Supervisor`](crate::Supervisor) ended a test that is of no use unless it is whole.
     Interrupted,
+    /// A filter needs libpcap, which is not installed.
+    NoLibpcap,
     /// Any other failure of a run.
     Failed,
 }
@@ -65,6 +67,13 @@ impl Error {
 
     pub(crate) fn with_remedy(self, remedy: impl fmt::Display) -> Self {
         Self { remedy: Some(remedy.to_string().into()), ..self }
+    }
+
+    /// Names the stream that it is about, if that has a name.
+    pub(crate) fn in_stream(self, name: Option<&str>) -> Self {
+        let Some(name) = name else { return self };
+        let kind = if self.kind == ErrorKind::OutOfRange { ErrorKind::Config } else { self.kind };
+        Self { kind, reason: format!("stream `{name}`: {}", self.reason).into(), ..self }
     }
 
     /// The class of failure.

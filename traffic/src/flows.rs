@@ -1,106 +1,29 @@
-//! Ranges of addresses and ports, and the numbered flows that they span.
+//! The numbered flows that a stream's fields span.
 
-use std::net::{IpAddr, Ipv4Addr, Ipv6Addr};
-use std::ops::RangeInclusive;
-use std::str::FromStr;
+use std::net::IpAddr;
+use std::ops::Index;
 
-use crate::error::{Error, ErrorKind, Result};
+use crate::values::{Field, Values, draw};
 
-const MOST_ADDRESSES: u128 = 1 << 32;
+/// Every [`Field`] but the size.
+pub const FIELDS: usize = Field::Size as usize;
 
-/// Consecutive addresses. As text: `198.18.0.2`, `198.18.0.2-198.18.0.9` or `198.18.1.0/24`.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub struct Addresses {
-    pub(crate) first: IpAddr,
-    pub(crate) count: u64,
-}
-
-fn number(address: IpAddr) -> u128 {
-    match address {
-        IpAddr::V4(address) => address.to_bits().into(),
-        IpAddr::V6(address) => address.to_bits(),
-    }
-}
-
-fn in_family_of(other: IpAddr, number: u128) -> IpAddr {
-    match other {
-        IpAddr::V4(_) => Ipv4Addr::from_bits(number as u32).into(),
-        IpAddr::V6(_) => Ipv6Addr::from_bits(number).into(),
-    }
-}
-
-impl From<IpAddr> for Addresses {
-    fn from(first: IpAddr) -> Self {
-        Self { first, count: 1 }
-    }
-}
-
-impl Addresses {
-    pub(crate) fn contains(self, address: IpAddr) -> bool {
-        let index = number(address).wrapping_sub(number(self.first));
-        address.is_ipv6() == self.first.is_ipv6() && index < self.count.into()
-    }
-}
-
-impl FromStr for Addresses {
-    type Err = Error;
-
-    fn from_str(text: &str) -> Result<Self> {
-        let address = |text: &str| text.trim().parse::<IpAddr>().ok();
-        let parse = || {
-            let (first, beyond) = if let Some((network, prefix)) = text.split_once('/') {
-                let network = address(network)?;
-                let width: u32 = if network.is_ipv6() { 128 } else { 32 };
-                let host_bits = width.checked_sub(prefix.trim().parse().ok()?)?;
-                let hosts = 1u128.checked_shl(host_bits)? - 1;
-                (in_family_of(network, number(network) & !hosts), hosts)
-            } else {
-                let (first, last) = text.split_once('-').unwrap_or((text, text));
-                let first = address(first)?;
-                let last = address(last).filter(|last| last.is_ipv6() == first.is_ipv6())?;
-                (first, number(last).checked_sub(number(first))?)
-            };
-            (beyond < MOST_ADDRESSES).then(|| Self { first, count: beyond as u64 + 1 })
-        };
-        let remedy = "write addresses like 198.18.0.2, 198.18.0.2-198.18.0.9 or 2001:2::/112, \
-                      up to 2^32 of them";
-        parse().ok_or_else(|| Error::new(ErrorKind::Config, remedy))
-    }
-}
-
-/// Consecutive ports.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub struct Ports {
-    pub first: u16,
-    pub count: u64,
-}
-
-impl Ports {
-    pub fn new(range: RangeInclusive<u16>) -> Result<Self> {
-        if range.is_empty() {
-            return Err(Error::config(format!("{range:?} holds no port"), "give the lower first"));
-        }
-        Ok(Self { first: *range.start(), count: range.len() as u64 })
-    }
-}
-
-/// Addresses are numbers, of which IPv4 uses the low 32 bits.
+/// A value for each field. Addresses are numbers, of which IPv4 uses the low 32 bits.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
-pub struct Flow {
-    pub source: u128,
-    pub destination: u128,
-    /// The source port in the upper half, as in a header.
-    pub ports: u32,
+pub struct Flow([u128; FIELDS]);
+
+impl Index<Field> for Flow {
+    type Output = u128;
+
+    fn index(&self, field: Field) -> &u128 {
+        &self.0[field as usize]
+    }
 }
 
 impl Flow {
-    #[inline(always)]
-    pub fn plus(self, step: Self) -> Self {
-        Self {
-            source: self.source.wrapping_add(step.source),
-            destination: self.destination.wrapping_add(step.destination),
-            ports: self.ports.wrapping_add(step.ports),
-        }
+    /// The source port in the upper half, as in a header.
+    pub fn ports(&self) -> u32 {
+        (self[Field::SourcePort] << 16 | self[Field::DestinationPort]) as u32
     }
 }
 
@@ -111,84 +34,114 @@ pub struct Stretch {
     pub len: u64,
 }
 
-/// The first `count` combinations of four ranges.
-#[derive(Clone, Copy, Debug)]
+/// The first `count` combinations of the fields' values, round and round.
+#[derive(Clone, Debug)]
 pub struct Flows {
-    pub sources: Addresses,
-    pub destinations: Addresses,
-    pub source_ports: Ports,
-    pub destination_ports: Ports,
+    pub fields: [Values; FIELDS],
     pub count: u64,
+    pub seed: u64,
+    /// Whether sources and destinations have changed places.
+    pub is_mirrored: bool,
+}
+
+impl Index<Field> for Flows {
+    type Output = Values;
+
+    fn index(&self, field: Field) -> &Values {
+        &self.fields[field as usize]
+    }
 }
 
 impl Flows {
     pub fn combinations(&self) -> u64 {
-        let counts = [self.destinations.count, self.source_ports.count, self.sources.count];
-        counts.into_iter().fold(self.destination_ports.count, u64::saturating_mul)
+        self.fields.iter().map(Values::count).fold(1, u64::saturating_mul)
     }
 
-    /// The destination changes fastest, so the first few flows show a router every neighbour.
-    #[inline]
-    pub fn nth(&self, mut index: u64) -> Flow {
-        let mut digit = |base: u64| {
-            if base == 1 {
-                return 0;
-            }
-            let digit = index % base;
-            index /= base;
-            digit
-        };
-        let destination =
-            number(self.destinations.first) + u128::from(digit(self.destinations.count));
-        let source_port = u64::from(self.source_ports.first) + digit(self.source_ports.count);
-        let source = number(self.sources.first) + u128::from(digit(self.sources.count));
-        let destination_port =
-            u64::from(self.destination_ports.first) + digit(self.destination_ports.count);
-        Flow { source, destination, ports: (source_port << 16 | destination_port) as u32 }
+    /// How many of them can differ.
+    pub fn distinct(&self) -> u64 {
+        self.count.min(self.combinations())
     }
 
-    /// Flows `index`, `index + stride` and so on, until the fastest field or the flows wrap.
-    #[inline]
-    pub fn stretch(&self, index: u64, stride: u64) -> Stretch {
-        let mut step = Flow::default();
-        let base = if self.destinations.count > 1 {
-            step.destination = stride.into();
-            self.destinations.count
-        } else if self.source_ports.count > 1 {
-            step.ports = (stride as u32) << 16;
-            self.source_ports.count
-        } else if self.sources.count > 1 {
-            step.source = stride.into();
-            self.sources.count
-        } else {
-            step.ports = stride as u32;
-            self.destination_ports.count
-        };
-        let left = (base - index % base).min(self.count - index);
-        Stretch { first: self.nth(index), step, len: left.div_ceil(stride) }
+    pub fn varies(&self, field: Field) -> bool {
+        self[field].count() > 1
     }
-}
 
-#[cfg(test)]
-mod tests {
-    use super::*;
+    pub fn is_random(&self) -> bool {
+        self.fields.iter().any(|values| values.is_random && values.count() > 1)
+    }
 
-    #[test]
-    fn ranges_read_as_typed() {
-        let cases = [
-            ("198.18.0.2", "198.18.0.2", 1),
-            ("198.18.0.250 - 198.18.1.4", "198.18.0.250", 11),
-            ("198.18.1.7/24", "198.18.1.0", 256),
-            ("2001:2::/96", "2001:2::", 1 << 32),
-        ];
-        for (text, first, count) in cases {
-            let range: Addresses = text.parse().unwrap();
-            assert_eq!(range, Addresses { first: first.parse().unwrap(), count });
-            let has = |nth| range.contains(in_family_of(range.first, number(range.first) + nth));
-            assert!(has(u128::from(count) - 1) && !has(count.into()));
+    /// Whether `address` is one of several sources or destinations.
+    pub fn could_skip(&self, address: IpAddr) -> bool {
+        let holds = |field| self[field].ranges().any(|range| range.contains(address));
+        [Field::Source, Field::Destination].into_iter().any(|it| self.varies(it) && holds(it))
+    }
+
+    pub fn skip(&mut self, address: IpAddr) {
+        for field in [Field::Source, Field::Destination].map(|field| field as usize) {
+            self.fields[field] = std::mem::take(&mut self.fields[field]).without(address);
         }
-        let wrong = ["", "198.18.0.9-198.18.0.1", "198.18.0.1-2001:2::1", "::/0", "198.18.0.0/33"];
-        assert!(wrong.iter().all(|text| text.parse::<Addresses>().is_err()));
-        assert_eq!(Ports::new(0..=65_535).unwrap(), Ports { first: 0, count: 65_536 });
+        if !self.is_random() {
+            self.count = self.distinct();
+        }
+    }
+
+    /// A flow for each destination.
+    pub fn to_each_destination(&self) -> Self {
+        let field = if self.is_mirrored { Field::Source } else { Field::Destination };
+        let mut fields = self.fields.clone();
+        for (index, values) in fields.iter_mut().enumerate() {
+            values.is_random = false;
+            if index != field as usize {
+                *values = values.first();
+            }
+        }
+        Self { fields, count: self[field].count().min(self.count), ..*self }
+    }
+
+    fn oriented(&self, mut flow: [u128; FIELDS]) -> Flow {
+        if self.is_mirrored {
+            flow.swap(Field::Source as usize, Field::Destination as usize);
+            flow.swap(Field::SourcePort as usize, Field::DestinationPort as usize);
+        }
+        Flow(flow)
+    }
+
+    /// Gives the flow of each index. The destination changes fastest, so the first few flows show a
+    /// router every neighbour.
+    #[inline(always)]
+    pub fn by_index(&self) -> impl Fn(u64) -> Flow {
+        let first = self.fields.each_ref().map(|values| values.nth(0).0);
+        let varying = (0..FIELDS)
+            .filter(|&it| self.fields[it].count() > 1)
+            .fold(0u8, |bits, it| bits | 1 << it);
+        #[inline(always)]
+        move |index| {
+            let (mut flow, mut rest, mut left) = (first, index, varying);
+            while let Some(values) = self.fields.get(left.trailing_zeros() as usize) {
+                let (field, count) = (left.trailing_zeros() as usize, values.count());
+                let digit = if values.is_random {
+                    draw(self.seed, field, index, count)
+                } else {
+                    rest % count
+                };
+                rest = if values.is_random { rest } else { rest / count };
+                (flow[field], left) = (values.nth(digit).0, left & (left - 1));
+            }
+            self.oriented(flow)
+        }
+    }
+
+    pub fn nth(&self, index: u64) -> Flow {
+        self.by_index()(index)
+    }
+
+    /// Flows `index`, `index + stride` and so on, until the fastest field's range or the flows end.
+    /// No field may be random.
+    pub fn stretch(&self, index: u64, stride: u64) -> Stretch {
+        let fastest = self.fields.iter().position(|values| values.count() > 1).unwrap_or(0);
+        let (values, mut step) = (&self.fields[fastest], [0; FIELDS]);
+        step[fastest] = stride.into();
+        let left = values.nth(index % values.count()).1.min(self.count - index);
+        Stretch { first: self.nth(index), step: self.oriented(step), len: left.div_ceil(stride) }
     }
 }

@@ -1,19 +1,21 @@
 //! The bytes of a test frame: headers, room for the signature, and a pattern.
 
-use crate::ethernet::{Ethernet, IPV4, IPV6};
-use crate::flows::Flow;
-use crate::rate::{FCS, SHORTEST_FRAME};
-use crate::{checksum, signature, sizes};
+use std::net::IpAddr;
 
-pub const TCP: u8 = 6;
-pub const UDP: u8 = 17;
-const HOP_LIMIT: u8 = 64;
-/// Every byte that differs between flows or sizes lies within this many.
-pub const HEAD: usize = 76;
+use crate::ethernet::{VLAN_ID, be16, group_mac, put};
+use crate::flows::Flows;
+use crate::layers::{Kind, Layer, TCP, UDP, layers};
+use crate::seal::{seal, set_dscp, set_entropy};
+use crate::tunnel::{Envelope, ethertype_of, ip_header};
+use crate::values::Field;
+use crate::{signature, sizes};
+
+/// The most bytes that may come before the pattern.
+pub const LONGEST_HEAD: usize = 256;
 
 /// What follows the signature. Its period is a prime, so a shift by a buffer's length shows.
-pub static PATTERN: [u8; sizes::LARGEST] = {
-    let mut pattern = [0; sizes::LARGEST];
+pub static PATTERN: [u8; sizes::LARGEST + 2 * LONGEST_HEAD] = {
+    let mut pattern = [0; _];
     let mut at = 0;
     while at < pattern.len() {
         pattern[at] = (at % 251) as u8 + 1;
@@ -22,45 +24,16 @@ pub static PATTERN: [u8; sizes::LARGEST] = {
     pattern
 };
 
-/// Which headers a frame has, and so where everything lies.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub struct Layout {
-    pub tagged: bool,
-    pub ipv6: bool,
-    pub tcp: bool,
-}
-
-impl Layout {
-    pub const fn network(self) -> usize {
-        if self.tagged { 18 } else { 14 }
+/// For each length, the sum of that much of the pattern.
+static PATTERN_SUMS: [u32; sizes::LARGEST] = {
+    let mut sums = [0; sizes::LARGEST];
+    let mut at = 0;
+    while at + 1 < sums.len() {
+        sums[at + 1] = sums[at] + ((PATTERN[at] as u32) << (at % 2 * 8));
+        at += 1;
     }
-
-    const fn transport(self) -> usize {
-        self.network() + if self.ipv6 { 40 } else { 20 }
-    }
-
-    const fn transport_checksum(self) -> usize {
-        self.transport() + if self.tcp { 16 } else { 6 }
-    }
-
-    pub const fn counter(self) -> usize {
-        self.transport() + counter_offset(self.tcp)
-    }
-
-    pub const fn stamp(self) -> usize {
-        self.transport() + stamp_offset(self.tcp)
-    }
-
-    /// The least length of a frame.
-    pub const fn shortest(self) -> usize {
-        let needed = self.stamp() + signature::STAMP;
-        if needed > SHORTEST_FRAME { needed } else { SHORTEST_FRAME }
-    }
-
-    pub const fn smallest_size(self) -> usize {
-        self.shortest() + FCS
-    }
-}
+    sums
+};
 
 /// From the transport header. TCP's own sequence and acknowledgement numbers hold the counter, so
 /// that TCP too fits in 64 bytes.
@@ -73,92 +46,98 @@ pub const fn stamp_offset(tcp: bool) -> usize {
     if tcp { 20 } else { 8 + signature::COUNTER }
 }
 
-/// What all frames of a run have in common.
+/// Where the two parts of a frame's signature lie.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Places {
+    pub counter: usize,
+    pub stamp: usize,
+}
+
+impl Places {
+    pub fn after(transport: Layer) -> Self {
+        let tcp = transport.kind == Kind::Tcp;
+        Self {
+            counter: transport.at + counter_offset(tcp),
+            stamp: transport.at + stamp_offset(tcp),
+        }
+    }
+
+    #[inline(always)]
+    pub fn sign(self, frame: &mut [u8], counter: u64, time: u32) {
+        put(frame, self.counter, counter.to_le_bytes());
+        put(frame, self.stamp, time.to_le_bytes());
+    }
+}
+
+/// A frame up to its pattern, with a signature of zeros.
+#[derive(Clone, Debug)]
 pub struct Template {
-    pub layout: Layout,
-    /// A frame of the largest size, with zeros in every field that varies.
-    pub body: Vec<u8>,
-    /// For each length of the transport layer, the sum of that much of `body`.
-    sums: Vec<u32>,
+    pub head: Vec<u8>,
+    /// The last two are the test packet's own.
+    pub layers: Vec<Layer>,
+    /// The Ethernet header whose destination follows from an IP destination that is a group.
+    pub implied_mac: Option<usize>,
 }
 
 impl Template {
-    pub fn new(layout: Layout, ethernet: Ethernet, dscp: u8) -> Self {
-        let mut body = ethernet.header(if layout.ipv6 { IPV6 } else { IPV4 });
-        let protocol = if layout.tcp { TCP } else { UDP };
-        if layout.ipv6 {
-            body.extend([0x60 | dscp >> 2, dscp << 6, 0, 0, 0, 0, protocol, HOP_LIMIT]);
-        } else {
-            const DONT_FRAGMENT: u8 = 0x40;
-            body.extend([0x45, dscp << 2, 0, 0, 0, 0, DONT_FRAGMENT, 0, HOP_LIMIT, protocol]);
-        }
-        body.resize(layout.stamp() + signature::TIME, 0);
-        if layout.tcp {
+    /// `ends` are those of any flow.
+    pub fn new(envelope: &Envelope, ends: [IpAddr; 2], tcp: bool) -> Self {
+        let mut head = envelope.bytes(ethertype_of(ends[0]));
+        head.extend(ip_header(ends, if tcp { TCP } else { UDP }));
+        let transport = head.len();
+        head.resize(transport + stamp_offset(tcp) + signature::TIME, 0);
+        if tcp {
             const FIVE_WORDS_ACK_FULL_WINDOW: [u8; 4] = [0x50, 0x10, 0xff, 0xff];
-            body[layout.transport() + 12..][..4].copy_from_slice(&FIVE_WORDS_ACK_FULL_WINDOW);
+            put(&mut head, transport + 12, FIVE_WORDS_ACK_FULL_WINDOW);
         }
-        body.extend(signature::MAGIC.iter().chain(&PATTERN));
-        body.truncate(sizes::LARGEST);
-        let mut sums = vec![0];
-        for (at, &byte) in body[layout.transport()..].iter().enumerate() {
-            sums.push(sums[at] + (u32::from(byte) << (at % 2 * 8)));
-        }
-        Self { layout, body, sums }
+        head.extend(signature::MAGIC);
+        Self { layers: layers(&head).collect(), head, implied_mac: None }
     }
 
-    /// The start of a frame of `len` bytes whose addresses and ports are zero, with checksums that
-    /// hold for any signature.
-    pub fn head(&self, len: usize) -> [u8; HEAD] {
-        let (layout, mut head) = (self.layout, [0; HEAD]);
-        let (network, transport) = (layout.network(), layout.transport());
-        head.copy_from_slice(&self.body[..HEAD]);
-        let transport_len = ((len - transport) as u16).to_be_bytes();
-        if layout.ipv6 {
-            put(&mut head, network + 4, transport_len);
-        } else {
-            put(&mut head, network + 2, ((len - network) as u16).to_be_bytes());
-            let field = checksum::field(checksum::sum(&head[network..][..20]));
-            put(&mut head, network + 10, field);
-        }
-        if !layout.tcp {
-            put(&mut head, transport + 4, transport_len);
-        }
-        let sum = checksum::pseudo_header(&[], if layout.tcp { TCP } else { UDP }, len - transport)
-            + checksum::sum(&head[transport..][..8])
-            + u64::from(self.sums[len - transport]);
-        put(&mut head, layout.transport_checksum(), checksum::field(sum));
-        head
+    pub fn network(&self) -> Layer {
+        self.layers[self.layers.len() - 2]
     }
-}
 
-/// Writes `flow` into a copy of [`Template::head`], and adds it to the checksums.
-#[inline(always)]
-pub fn set_flow(frame: &mut [u8], layout: Layout, flow: Flow) {
-    let (network, transport) = (layout.network(), layout.transport());
-    let so_far =
-        |frame: &[u8], at: usize| u64::from(!u16::from_le_bytes([frame[at], frame[at + 1]]));
-    let mut sum = 0;
-    for (index, address) in [flow.source, flow.destination].into_iter().enumerate() {
-        if layout.ipv6 {
-            put(frame, network + 8 + 16 * index, address.to_be_bytes());
-            sum += checksum::sum(&address.to_be_bytes());
-        } else {
-            put(frame, network + 12 + 4 * index, (address as u32).to_be_bytes());
-            sum += u64::from((address as u32).swap_bytes());
-        }
+    pub fn transport(&self) -> Layer {
+        self.layers[self.layers.len() - 1]
     }
-    if !layout.ipv6 {
-        put(frame, network + 10, checksum::field(so_far(frame, network + 10) + sum));
-    }
-    put(frame, transport, flow.ports.to_be_bytes());
-    sum += u64::from(flow.ports.swap_bytes());
-    let field = checksum::field(so_far(frame, layout.transport_checksum()) + sum);
-    // To UDP, zero means that there is no checksum.
-    let field = if field == [0; 2] && !layout.tcp { [0xff; 2] } else { field };
-    put(frame, layout.transport_checksum(), field);
-}
 
-#[inline(always)]
-pub fn put<const N: usize>(frame: &mut [u8], at: usize, bytes: [u8; N]) {
-    frame[at..at + N].copy_from_slice(&bytes);
+    /// Writes the flow of this `index` into a copy of the head.
+    pub fn set_flow(&self, head: &mut [u8], flows: &Flows, index: u64) {
+        let (flow, network) = (flows.nth(index), self.network());
+        let low_bytes = |place: &mut [u8], field: Field| {
+            place.copy_from_slice(&flow[field].to_be_bytes()[16 - place.len()..]);
+        };
+        let addresses = &mut head[network.addresses()];
+        let (source, destination) = addresses.split_at_mut(addresses.len() / 2);
+        low_bytes(source, Field::Source);
+        low_bytes(destination, Field::Destination);
+        put(head, self.transport().at, flow.ports().to_be_bytes());
+        if flows.varies(Field::Vlan)
+            && let Some(tag) = self.layers.iter().rfind(|layer| layer.kind == Kind::Tag)
+        {
+            let priority = be16(head, tag.at).unwrap_or(0) & !VLAN_ID;
+            put(head, tag.at, (priority | flow[Field::Vlan] as u16).to_be_bytes());
+        }
+        if flows.varies(Field::TunnelId)
+            && let Some(id) = self.layers.iter().find_map(|layer| layer.tunnel_id(head))
+        {
+            low_bytes(&mut head[id], Field::TunnelId);
+        }
+        if let Some(at) = self.implied_mac
+            && let Some(mac) = group_mac(network.ends(head)[1])
+        {
+            put(head, at, mac.0);
+        }
+        set_dscp(head, &self.layers, flow[Field::Dscp] as u8);
+        set_entropy(head, &self.layers);
+    }
+
+    /// Makes `out`, which begins with such a head, the start of a frame of `len` bytes whose
+    /// checksums hold for any signature.
+    pub fn finish(&self, out: &mut [u8], len: usize) {
+        let (head, rest) = out.split_at_mut(self.head.len());
+        seal(head, &self.layers, len, PATTERN_SUMS[len - head.len()].into());
+        rest.copy_from_slice(&PATTERN[..rest.len()]);
+    }
 }

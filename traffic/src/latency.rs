@@ -34,6 +34,41 @@ pub struct Percentiles {
     pub max: u64,
 }
 
+/// One of the [`Percentiles`].
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub enum Percentile {
+    /// The mean.
+    Mean,
+    /// The median.
+    P50,
+    /// The 90th percentile.
+    P90,
+    /// The 99th.
+    P99,
+    /// The 99.9th.
+    P99_9,
+    /// The greatest.
+    Max,
+}
+
+impl Percentile {
+    /// Every one.
+    pub const ALL: &[Self] = &[Self::Mean, Self::P50, Self::P90, Self::P99, Self::P99_9, Self::Max];
+
+    /// Such as `p99.9`.
+    pub fn name(self) -> &'static str {
+        ["mean", "p50", "p90", "p99", "p99.9", "max"][self as usize]
+    }
+}
+
+impl Percentiles {
+    /// One of them.
+    pub fn get(&self, which: Percentile) -> u64 {
+        [self.mean, self.p50, self.p90, self.p99, self.p99_9, self.max][which as usize]
+    }
+}
+
 impl Default for Times {
     fn default() -> Self {
         let histogram = Histogram::new_with_max(LONGEST, SIGNIFICANT_DIGITS);

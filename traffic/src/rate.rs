@@ -90,6 +90,15 @@ impl Pace {
         rate
     }
 
+    /// The packets a second, if they take a mean of `bits` on the wire.
+    pub fn packets(self, bits: f64) -> f64 {
+        self.per_second() / if let Self::Bits(_) = self { bits } else { 1.0 }
+    }
+
+    pub fn times(self, factor: f64) -> Self {
+        self.like(self.per_second() * factor, self.per_second() * factor)
+    }
+
     /// The nanoseconds in which `cost` is used up. Always give it the whole cost since the start:
     /// a sum of rounded gaps would drift.
     #[inline]

@@ -10,6 +10,9 @@ use crate::checksum;
 pub const COUNTER: usize = 8;
 pub const TIME: usize = 4;
 pub const MAGIC: [u8; 2] = [0xd7, 0xb9];
+/// In a frame from a capture, the whole signature lies at the end of the payload with this constant.
+pub const TRAILER_MAGIC: [u8; 2] = [0xd7, 0xba];
+pub const TRAILER: usize = COUNTER + STAMP;
 pub const STAMP: usize = TIME + MAGIC.len();
 /// Added to a counter, this raises the sequence number and lowers the check.
 pub const STEP: u64 = 1u64.wrapping_sub(1 << 48);
@@ -25,6 +28,11 @@ pub struct Signature {
 
 pub fn time(nanos: u64) -> u32 {
     (nanos / TICK_NANOS) as u32
+}
+
+/// Where the signature starts in a captured packet that ends at `end`. Its sum needs an even offset.
+pub fn trailer_at(end: usize) -> Option<usize> {
+    (end & !1).checked_sub(TRAILER)
 }
 
 impl Signature {

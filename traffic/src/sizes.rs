@@ -2,8 +2,11 @@
 
 use crate::error::{Error, Result};
 use crate::rate::{FCS, SHORTEST_FRAME};
+use crate::values::{Field, Values, draw};
 
 pub const LARGEST: usize = 16_384;
+/// Random sizes repeat after this many.
+const DRAWS: u64 = 2048;
 /// Seven small, four medium and one large, spread out.
 const IMIX: [usize; 12] = [64, 594, 64, 64, 594, 64, 1518, 64, 594, 64, 64, 594];
 
@@ -48,6 +51,23 @@ impl Sizes {
             }
         }
     }
+}
+
+/// The same for a list, which is sent in its order unless it is random.
+pub fn listed(values: &Values, seed: u64, smallest: usize) -> Result<Vec<usize>> {
+    let count = values.count();
+    if !(1..=LARGEST as u64).contains(&count) || !values.are_numbers_within(0..=LARGEST as u32) {
+        let remedy = format!("give from 1 to {LARGEST} sizes, and none over {LARGEST}");
+        return Err(Error::setting("size is out of range", &remedy));
+    }
+    let sizes = Vec::from_iter((0..count).map(|index| values.nth(index).0 as usize));
+    let least = sizes.iter().copied().min().unwrap_or(0);
+    Sizes::Range(least, least).lengths(smallest)?;
+    let drawn = |index| sizes[draw(seed, Field::Size as usize, index, count) as usize] - FCS;
+    Ok(match values.is_random {
+        true => (0..DRAWS).map(drawn).collect(),
+        false => sizes.iter().map(|size| size - FCS).collect(),
+    })
 }
 
 #[cfg(test)]

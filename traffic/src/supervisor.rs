@@ -7,6 +7,8 @@ use std::{io, iter};
 
 use ringport::{Event, MacAddr, Port};
 
+use crate::meter::Interval;
+
 const TICK: Duration = Duration::from_millis(10);
 /// A port that keeps raising events must not keep a run from ending.
 const MOST_EVENTS: usize = 1024;
@@ -19,8 +21,12 @@ pub enum Notice<'a> {
     WaitingForLink(&'a str),
     /// The gateway with this address is at this MAC address.
     FoundGateway(IpAddr, MacAddr),
-    /// The packets that were sent through the gateway before the test did not all arrive.
+    /// The packets that were sent through the device before the test did not all arrive.
     WarmUpFailed,
+    /// This address is the device's, so the streams whose ranges hold it leave it out.
+    SkippedAddress(IpAddr),
+    /// The device changes the flows of the stream of this name, so only the first so many are answered.
+    AnswersOnly(&'a str, u64),
     /// Workers are about to send, for this long if they have a time limit.
     Sending(Option<Duration>),
 }
@@ -44,6 +50,14 @@ pub trait Supervisor {
         thread::park_timeout(TICK);
         true
     }
+
+    /// The same, but it should wait no longer than `longest`. By default that is ignored.
+    fn tick_within(&mut self, _longest: Duration) -> bool {
+        self.tick()
+    }
+
+    /// Hears of each [interval](crate::TesterBuilder::interval) as it ends.
+    fn interval(&mut self, _interval: &Interval) {}
 
     /// Has the ports that open from now on map their doorbell the other way, and returns the setting
     /// of the environment that does so. By default it cannot, and the self-test does not compare them.

@@ -1,13 +1,16 @@
 //! Limits that turn a report into a pass or a failure.
 
 use std::fmt;
+use std::time::Duration;
 
 use ringport::BitRate;
 
+use crate::clock::saturating_nanos;
 use crate::error::{Error, Result};
+use crate::latency::Percentile;
 use crate::limit::Flaw;
 use crate::rate::{Pace, Rate};
-use crate::report::{Basis, ReceiveReport, Report};
+use crate::report::{Basis, ReceiveReport, Report, SendReport, StreamReport};
 
 /// An amount of loss.
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -32,7 +35,7 @@ pub enum Breach {
     Flawed(Flaw),
     /// The sending port dropped all that it took.
     NothingSent,
-    /// Loss is limited, and no test packet was measured.
+    /// Loss or latency is limited, and no test packet was measured.
     NothingArrived,
     /// Too much was lost.
     #[non_exhaustive]
@@ -54,6 +57,16 @@ pub enum Breach {
         /// The threshold.
         least: Rate,
     },
+    /// Packets took too long.
+    #[non_exhaustive]
+    Latency {
+        /// Which of them.
+        of: Percentile,
+        /// In nanoseconds.
+        measured: u64,
+        /// Likewise.
+        most: u64,
+    },
 }
 
 impl fmt::Display for Breach {
@@ -64,6 +77,9 @@ impl fmt::Display for Breach {
             Self::NothingArrived => f.write_str("no test packet arrived"),
             Self::Loss { lost, total, .. } => write!(f, "{lost} of {total} packets were lost"),
             Self::Rate { measured, least } => write!(f, "{measured:?} a second is under {least:?}"),
+            Self::Latency { of, measured, most } => {
+                write!(f, "the {} latency of {measured} ns is over {most}", of.name())
+            }
         }
     }
 }
@@ -76,6 +92,7 @@ impl std::error::Error for Breach {}
 pub struct Thresholds {
     max_loss: Option<Loss>,
     min_rate: Option<Pace>,
+    max_latencies: Vec<(Percentile, u64)>,
 }
 
 impl Thresholds {
@@ -96,19 +113,45 @@ impl Thresholds {
         Ok(Self { min_rate: Some(rate.pace(link_speed)?.ok_or_else(refusal)?), ..self })
     }
 
+    /// The most that this percentile of the latency may be. Each call adds a limit.
+    pub fn max_latency(mut self, of: Percentile, most: Duration) -> Self {
+        self.max_latencies.push((of, saturating_nanos(most)));
+        self
+    }
+
     /// Gives the first threshold that `report` does not meet.
     pub fn check(&self, report: &Report) -> Result<(), Breach> {
-        let Report { sent, received, flaw, basis } = report;
+        self.judge(report, &report.sent, report.received.as_ref())
+    }
+
+    /// The same for one of its streams or directions.
+    pub fn check_stream(&self, report: &Report, stream: &StreamReport) -> Result<(), Breach> {
+        self.judge(report, &stream.sent, stream.received.as_ref())
+    }
+
+    fn judge(
+        &self,
+        Report { flaw, basis, .. }: &Report,
+        sent: &SendReport,
+        received: Option<&ReceiveReport>,
+    ) -> Result<(), Breach> {
         // Against a known count the loss is exact, however the run went.
-        let needs_whole_run =
-            self.min_rate.is_some() || (self.max_loss.is_some() && *basis != Basis::Count);
+        let needs_whole_run = self.min_rate.is_some()
+            || !self.max_latencies.is_empty()
+            || (self.max_loss.is_some() && *basis != Basis::Count);
         if let Some(flaw) = flaw.clone().filter(|_| needs_whole_run) {
             return Err(Breach::Flawed(flaw));
         }
         if sent.packets == 0 && sent.unsent > 0 {
             return Err(Breach::NothingSent);
         }
-        self.max_loss.map_or(Ok(()), |most| check_loss(report, most))?;
+        self.max_loss.map_or(Ok(()), |most| check_loss(sent, received, *basis, most))?;
+        for &(of, most) in &self.max_latencies {
+            let latency = received.and_then(|it| it.latency_ns).ok_or(Breach::NothingArrived)?;
+            if latency.get(of) > most {
+                return Err(Breach::Latency { of, measured: latency.get(of), most });
+            }
+        }
         let Some(least) = self.min_rate else { return Ok(()) };
         let measured = match received {
             Some(received) => least.like(received.packets_per_second, received.bits_per_second),
@@ -122,13 +165,17 @@ impl Thresholds {
     }
 }
 
-fn check_loss(report: &Report, most: Loss) -> Result<(), Breach> {
-    let received = report.received.as_ref().filter(|received| received.packets > 0);
+fn check_loss(
+    sent: &SendReport,
+    received: Option<&ReceiveReport>,
+    basis: Basis,
+    most: Loss,
+) -> Result<(), Breach> {
+    let received = received.filter(|received| received.packets > 0);
     let &ReceiveReport { lost, expected, missed, corrupt, .. } =
         received.ok_or(Breach::NothingArrived)?;
-    let unsent = report.sent.unsent + report.sent.withheld;
-    let unnumbered =
-        if report.basis == Basis::Gaps { (missed + corrupt).saturating_sub(lost) } else { 0 };
+    let unsent = sent.unsent + sent.withheld;
+    let unnumbered = if basis == Basis::Gaps { (missed + corrupt).saturating_sub(lost) } else { 0 };
     let (lost, total) = (lost + unsent + unnumbered, expected + unsent + unnumbered);
     let is_met = match most {
         Loss::Packets(most) => lost <= most,

@@ -71,8 +71,12 @@ impl Quota {
 
 pub struct Output {
     pub tx: TxQueue,
+    /// The number of its port in the tester.
+    pub end: usize,
     /// Whether test traffic leaves by it.
     pub carries_traffic: bool,
+    /// ARP, discovery and announcements that it has taken.
+    pub control_frames: u64,
     pub sender: Option<Sender>,
     /// The port's ARP and discovery frames, if they leave by this queue.
     outbox: Option<Receiver<Vec<u8>>>,
@@ -80,8 +84,14 @@ pub struct Output {
 }
 
 impl Output {
-    pub fn new(tx: TxQueue, carries_traffic: bool, outbox: Option<Receiver<Vec<u8>>>) -> Self {
-        Self { tx, carries_traffic, sender: None, outbox, control: Burst::with_capacity(1) }
+    pub fn new(
+        tx: TxQueue,
+        end: usize,
+        carries_traffic: bool,
+        outbox: Option<Receiver<Vec<u8>>>,
+    ) -> Self {
+        let control = Burst::with_capacity(1);
+        Self { tx, end, carries_traffic, control_frames: 0, sender: None, outbox, control }
     }
 
     /// Returns how many frames the queue took.
@@ -146,7 +156,7 @@ impl Input {
 
     fn examine(&mut self, burst: &Burst, scratch: &mut [u8], shared: &Shared) {
         let now = shared.clock.now();
-        let before = self.checker.as_ref().map_or(0, Checker::received);
+        let before = self.checker.as_ref().map_or(0, |checker| checker.received);
         for packet in burst {
             let frame = if packet.is_chained() {
                 let len = packet.read_at(0, scratch);
@@ -158,11 +168,11 @@ impl Input {
             if !self.checker.as_mut().is_some_and(|checker| checker.check(frame, arrival))
                 && !self.neighbour.handle(frame)
             {
-                self.checker.iter_mut().for_each(Checker::count_foreign);
+                self.checker.iter_mut().for_each(|checker| checker.foreign += 1);
             }
         }
         if let Some(checker) = &self.checker {
-            shared.received.fetch_add(checker.received() - before, Relaxed);
+            shared.received.fetch_add(checker.received - before, Relaxed);
         }
     }
 }
@@ -170,8 +180,6 @@ impl Input {
 pub struct Worker {
     pub outputs: Vec<Output>,
     pub inputs: Vec<Input>,
-    /// ARP and discovery frames that left among the test traffic.
-    pub control_frames: u64,
     burst: Burst,
     one: Burst,
     scratch: Vec<u8>,
@@ -181,7 +189,7 @@ impl Worker {
     pub fn new() -> Self {
         let (burst, one) = (Burst::with_capacity(BURST), Burst::with_capacity(1));
         let scratch = vec![0; sizes::LARGEST + 8];
-        Self { outputs: Vec::new(), inputs: Vec::new(), control_frames: 0, burst, one, scratch }
+        Self { outputs: Vec::new(), inputs: Vec::new(), burst, one, scratch }
     }
 
     pub fn run(&mut self, pool: &Pool, shared: &Shared) -> Result<()> {
@@ -223,7 +231,7 @@ impl Worker {
         let (start, mut free) = (shared.start.load(Acquire), Some(u64::MAX));
         for output in &mut self.outputs {
             if output.send_control(pool)? > 0 {
-                self.control_frames += u64::from(output.carries_traffic);
+                output.control_frames += 1;
                 free = None;
             }
             let Some(sender) = output.sender.as_mut().filter(|it| !it.is_done()) else { continue };
@@ -237,7 +245,7 @@ impl Worker {
             }
             free = free.min(sender.step(&mut output.tx, pool, start, elapsed)?);
             if sender.is_done() {
-                shared.taken.fetch_add(sender.sent().packets, Relaxed);
+                shared.taken.fetch_add(sender.taken(), Relaxed);
                 shared.senders.fetch_sub(1, Release);
                 shared.main.unpark();
             }

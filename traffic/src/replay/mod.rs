@@ -1,8 +1,11 @@
 //! Sending a file's packets. They go `source` -> `player`, at `timeline`'s times.
 
+pub mod fcs;
 mod player;
 pub mod report;
-mod source;
+pub mod rewrite;
+mod sides;
+pub mod source;
 mod timeline;
 
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
@@ -10,8 +13,11 @@ use std::time::Duration;
 
 use ringport::{Event, Features, Pool, Port, PortBuilder, TxQueue};
 
-use self::player::{Limits, Player, READ_AHEAD};
+use self::fcs::{Fcs, Stripper};
+use self::player::{Edits, Limits, Player, READ_AHEAD};
 use self::report::ReplayReport;
+use self::rewrite::Rewrite;
+use self::sides::Sides;
 use self::source::Source;
 use self::timeline::Timing;
 use crate::clock::{Clock, Idle, saturating_nanos};
@@ -20,6 +26,7 @@ use crate::limit::Flaw;
 use crate::rate::Rate;
 use crate::ring::BURST;
 use crate::supervisor::{Notice, Supervisor};
+use crate::values::Addresses;
 use crate::{links, threads};
 
 const DRAIN_TIMEOUT: Duration = Duration::from_secs(2);
@@ -54,6 +61,9 @@ pub struct Replay {
     count: Option<u64>,
     duration: Option<Duration>,
     idle: Idle,
+    fcs: Fcs,
+    rewrite: Rewrite,
+    clients: Vec<Addresses>,
 }
 
 impl Replay {
@@ -71,6 +81,9 @@ impl Replay {
             count: None,
             duration: None,
             idle: Idle::default(),
+            fcs: Fcs::default(),
+            rewrite: Rewrite::new(),
+            clients: Vec::new(),
         })
     }
 
@@ -109,6 +122,22 @@ impl Replay {
         Self { idle, ..self }
     }
 
+    /// What to do about an FCS that the file does not declare.
+    pub fn fcs(self, fcs: Fcs) -> Self {
+        Self { fcs, ..self }
+    }
+
+    /// Changes each frame.
+    pub fn rewrite(self, rewrite: Rewrite) -> Self {
+        Self { rewrite, ..self }
+    }
+
+    /// The hosts, as the file has them, whose packets leave by the first port of a
+    /// [split](Self::run_split). By default a client is a host that speaks first, or to a server.
+    pub fn clients(self, clients: impl IntoIterator<Item = Addresses>) -> Self {
+        Self { clients: clients.into_iter().collect(), ..self }
+    }
+
     /// Has the worker pass on the file's events, such as a cut-off end, after the first loop.
     pub fn on_event(mut self, on_event: impl FnMut(Event) + Send + 'static) -> Self {
         self.source.on_event = Some(Box::new(on_event));
@@ -120,25 +149,53 @@ impl Replay {
     pub fn run(
         self,
         port: &Port,
-        mut tx: TxQueue,
+        tx: TxQueue,
         supervisor: &mut dyn Supervisor,
     ) -> Result<ReplayReport> {
-        let is_up = links::await_up(supervisor, &[port])?;
-        links::fallen(supervisor, &[port]);
+        self.run_on(&[port], vec![tx], supervisor)
+    }
+
+    /// The same over two ports: the [clients'](Self::clients) packets leave by the first, and all
+    /// others by the second.
+    pub fn run_split(
+        self,
+        ports: [&Port; 2],
+        queues: [TxQueue; 2],
+        supervisor: &mut dyn Supervisor,
+    ) -> Result<ReplayReport> {
+        self.run_on(&ports, queues.into(), supervisor)
+    }
+
+    fn run_on(
+        self,
+        ports: &[&Port],
+        mut queues: Vec<TxQueue>,
+        supervisor: &mut dyn Supervisor,
+    ) -> Result<ReplayReport> {
+        let is_up = links::await_up(supervisor, ports)?;
+        links::fallen(supervisor, ports);
         let count = if is_up { self.count.unwrap_or(u64::MAX) } else { 0 };
-        let limits = Limits { mtu: port.info().mtu, loops: self.loops, count };
-        let (timing, pool) = (self.timing(port)?, self.source.pool.clone());
-        let mut player =
-            Player::new(self.source, timing, self.max_gap.map(saturating_nanos), limits);
+        let mtus = [ports[0], ports[ports.len() - 1]].map(|port| port.info().mtu);
+        let limits = Limits { mtus, loops: self.loops, count };
+        let (timing, pool) = (self.timing(ports[0])?, self.source.pool.clone());
+        let edits = Edits {
+            fcs: Stripper::new(self.fcs),
+            sides: (ports.len() > 1).then(|| Sides::new(self.clients)),
+            rewrite: Some(self.rewrite).filter(|rewrite| *rewrite != Rewrite::new()),
+        };
+        let max_gap = self.max_gap.map(saturating_nanos);
+        let mut player = Player::new(self.source, timing, max_gap, limits, edits);
         let (idle, duration) = (self.idle, self.duration.map_or(u64::MAX, saturating_nanos));
         supervisor.notify(Notice::Sending(self.duration));
         let mut report = threads::run_one(supervisor, &pool, move |stop| {
-            let before = tx.stats().totals.packets;
-            let (ran, outcome) = play(&mut player, &mut tx, idle, duration, stop);
+            let sent =
+                |all: &[TxQueue]| all.iter().map(|tx| tx.stats().totals.packets).sum::<u64>();
+            let before = sent(&queues);
+            let (ran, outcome) = play(&mut player, &mut queues, idle, duration, stop);
             player.abandon();
-            ReplayReport::new(&player, ran, tx.stats().totals.packets - before, outcome.err())
+            ReplayReport::new(&player, ran, sent(&queues) - before, outcome.err())
         })?;
-        let fallen = links::fallen(supervisor, &[port]).filter(|_| is_up);
+        let fallen = links::fallen(supervisor, ports).filter(|_| is_up);
         report.error = report.error.or(fallen.map(|spec| Flaw::LinkWentDown(spec).into()));
         Ok(report)
     }
@@ -161,13 +218,13 @@ impl Replay {
 /// Returns the nanoseconds that it took, too.
 fn play(
     player: &mut Player,
-    tx: &mut TxQueue,
+    queues: &mut [TxQueue],
     idle: Idle,
     duration: u64,
     stop: &AtomicBool,
 ) -> (u64, Result<()>) {
     let clock = Clock::new();
-    player.read_ahead();
+    player.read_ahead(0);
     if player.is_done() && player.damage.is_err() {
         // Using the queue would empty a file that it writes.
         return (0, player.damage.clone());
@@ -176,16 +233,16 @@ fn play(
     let ran = loop {
         let elapsed = clock.now() - start;
         if player.is_done() {
-            break elapsed.max(player.timeline.end());
+            break elapsed.max(player.end());
         } else if elapsed >= duration || stop.load(Relaxed) {
             break elapsed;
         }
-        match player.step(tx, elapsed) {
+        match player.step(queues, elapsed) {
             Ok(free) => free.into_iter().for_each(|free| idle.wait(free)),
             Err(error) => return (elapsed, Err(error)),
         }
     };
-    (ran, drain(tx).and(player.damage.clone()))
+    (ran, queues.iter_mut().try_for_each(drain).and(player.damage.clone()))
 }
 
 /// Waits for as long as packets keep leaving, up to a limit.

@@ -4,13 +4,17 @@ use std::collections::VecDeque;
 
 use ringport::{Burst, Packet, TxQueue};
 
-use super::source::{Next, Source};
+use super::fcs::Stripper;
+use super::rewrite::Rewrite;
+use super::sides::Sides;
+use super::source::{Next, Skipped, Source};
 use super::timeline::{Timeline, Timing};
 use crate::backlog::Backlog;
 use crate::error::Result;
 use crate::ethernet::network_layer;
 use crate::latency::Times;
-use crate::rate::wire_bits;
+use crate::limit::NOTABLE_LAG;
+use crate::rate::{FCS, wire_bits};
 use crate::ring::BURST;
 
 /// How many packets are made ready before the first of them is due.
@@ -18,25 +22,53 @@ pub const READ_AHEAD: usize = 64;
 const ETHERNET_HEADER: usize = 14;
 
 pub struct Limits {
-    pub mtu: usize,
+    /// The first port's, and the second's.
+    pub mtus: [usize; 2],
     pub loops: u64,
     pub count: u64,
+}
+
+/// What is done to each frame on its way.
+#[derive(Default)]
+pub struct Edits {
+    pub fcs: Stripper,
+    pub sides: Option<Sides>,
+    pub rewrite: Option<Rewrite>,
+}
+
+struct Ready {
+    deadline: u64,
+    /// Counted from 1.
+    in_loop: u64,
+    side: usize,
+    packet: Packet,
 }
 
 pub struct Player {
     pub source: Source,
     pub timeline: Timeline,
-    pub backlog: Backlog,
+    pub edits: Edits,
+    /// For each port.
+    pub backlogs: [Backlog; 2],
     /// How long after its deadline each packet was offered; `None` when flat out.
     pub lateness: Option<Times>,
-    /// Loops begun.
-    pub loops: u64,
-    pub over_mtu: u64,
-    /// Of the packets that the port took.
+    /// The loops that a packet was sent in.
+    pub loops_sent: u64,
+    /// Those that it skipped itself.
+    pub skipped: Skipped,
+    /// Of those over the MTU, the ones that would fit without an FCS.
+    pub barely_over: u64,
+    /// Of the packets that the ports took.
     pub wire_bits: u64,
+    /// The nanoseconds by which a pipe has held the timeline up.
+    pub starved: u64,
+    is_starving: bool,
     limits: Limits,
-    ready: VecDeque<(u64, Packet)>,
+    ready: VecDeque<Ready>,
+    /// Packets for one port and of one loop, so that all leave in the file's order.
     burst: Burst,
+    burst_of: (usize, u64),
+    loops_read: u64,
     /// Packets made ready, in all and before this loop.
     queued: u64,
     queued_before: u64,
@@ -46,25 +78,37 @@ pub struct Player {
 }
 
 impl Player {
-    pub fn new(mut source: Source, timing: Timing, max_gap: Option<u64>, limits: Limits) -> Self {
+    pub fn new(
+        mut source: Source,
+        timing: Timing,
+        max_gap: Option<u64>,
+        limits: Limits,
+        edits: Edits,
+    ) -> Self {
         if limits.loops != 1 {
             source.start_cache();
         }
         Self {
             timeline: Timeline::new(timing, max_gap),
-            backlog: Backlog::default(),
+            backlogs: Default::default(),
             lateness: (timing != Timing::FlatOut).then(Times::default),
-            loops: 1,
-            over_mtu: 0,
+            loops_sent: 0,
+            skipped: Skipped::new(),
+            barely_over: 0,
             wire_bits: 0,
+            starved: 0,
+            is_starving: false,
             ready: VecDeque::with_capacity(READ_AHEAD),
             burst: Burst::with_capacity(BURST),
+            burst_of: (0, 1),
+            loops_read: 1,
             queued: 0,
             queued_before: 0,
             has_read_all: limits.count == 0,
             damage: Ok(()),
             source,
             limits,
+            edits,
         }
     }
 
@@ -72,65 +116,114 @@ impl Player {
         self.has_read_all && self.ready.is_empty() && self.burst.is_empty()
     }
 
-    pub fn read_ahead(&mut self) {
-        if let Err(failure) = self.read() {
+    pub fn taken(&self) -> u64 {
+        self.backlogs.iter().map(|backlog| backlog.taken).sum()
+    }
+
+    /// When the turn of the last packet is over.
+    pub fn end(&self) -> u64 {
+        self.timeline.end().saturating_add(self.starved)
+    }
+
+    pub fn read_ahead(&mut self, elapsed: u64) {
+        if let Err(failure) = self.read(elapsed) {
             (self.damage, self.has_read_all) = (Err(failure), true);
         }
     }
 
-    fn read(&mut self) -> Result<()> {
+    fn read(&mut self, elapsed: u64) -> Result<()> {
         for _ in self.ready.len()..READ_AHEAD {
             if self.has_read_all {
                 break;
             }
             match self.source.next()? {
-                Next::Packet(packet, time) => self.enqueue(packet, time),
-                Next::Later => break,
+                Next::Packet(packet, time) => self.enqueue(packet, time, elapsed),
+                Next::Later => {
+                    self.is_starving |= self.ready.is_empty() && self.source.is_starved();
+                    break;
+                }
                 // A loop that had nothing to send would have nothing the next time either.
                 Next::EndOfLoop
-                    if self.loops == self.limits.loops || self.queued == self.queued_before =>
+                    if self.loops_read == self.limits.loops
+                        || self.queued == self.queued_before =>
                 {
                     self.has_read_all = true;
                 }
                 Next::EndOfLoop => {
                     self.source.start_again()?;
                     self.timeline.start_again();
-                    (self.loops, self.queued_before) = (self.loops + 1, self.queued);
+                    (self.loops_read, self.queued_before) = (self.loops_read + 1, self.queued);
                 }
             }
         }
         Ok(())
     }
 
-    fn enqueue(&mut self, packet: Packet, time: Option<u64>) {
-        let header = network_layer(packet.data()).map_or(ETHERNET_HEADER, |(offset, _)| offset);
-        let len = packet.len();
-        if len > self.limits.mtu + header {
-            self.over_mtu += 1;
-            return;
+    fn enqueue(&mut self, mut packet: Packet, time: Option<u64>, elapsed: u64) {
+        let Edits { fcs, sides, rewrite } = &mut self.edits;
+        let side = sides.as_mut().map_or(0, |sides| sides.of(packet.data()));
+        let header = |it: &Packet| network_layer(it.data()).map_or(ETHERNET_HEADER, |it| it.0);
+        let (mtu, in_loop) = (self.limits.mtus[side], self.loops_read);
+        let longest = mtu + header(&packet);
+        fcs.strip(&mut packet, longest);
+        if rewrite.as_ref().is_some_and(|it| it.apply(&mut packet, side, in_loop - 1).is_none()) {
+            return *self.skipped.entry("no_headroom").or_default() += 1;
         }
-        self.ready.push_back((self.timeline.place(time, len), packet));
+        if let Some(over @ 1..) = packet.len().checked_sub(mtu + header(&packet)) {
+            self.barely_over += u64::from(over == FCS);
+            return *self.skipped.entry("over_mtu").or_default() += 1;
+        }
+        let mut deadline = self.timeline.place(time, packet.len()).saturating_add(self.starved);
+        // A packet that a pipe gave late keeps its gap to the next, and is no fault of ours.
+        let late = elapsed.saturating_sub(deadline);
+        if std::mem::take(&mut self.is_starving) && (self.queued == 0 || late >= NOTABLE_LAG) {
+            (self.starved, deadline) = (self.starved + late, deadline + late);
+        }
+        self.ready.push_back(Ready { deadline, in_loop, side, packet });
         self.queued += 1;
         self.has_read_all = self.queued == self.limits.count;
     }
 
     /// Sends what is due at `elapsed`. Returns the nanoseconds until there is more to do, or `None`
     /// if it sent something.
-    pub fn step(&mut self, tx: &mut TxQueue, elapsed: u64) -> Result<Option<u64>> {
-        while self.burst.room() > 0
-            && self.ready.front().is_some_and(|(deadline, _)| *deadline <= elapsed)
-            && let Some((deadline, packet)) = self.ready.pop_front()
-        {
-            self.lateness.iter_mut().for_each(|times| times.record(elapsed - deadline));
-            self.wire_bits += wire_bits(packet.len());
-            drop(self.burst.push(packet));
+    pub fn step(&mut self, queues: &mut [TxQueue], elapsed: u64) -> Result<Option<u64>> {
+        let mut taken = 0;
+        loop {
+            self.fill_burst(elapsed);
+            let (side, in_loop) = self.burst_of;
+            let count = self.backlogs[side].offer(&mut queues[side], &mut self.burst, elapsed)?;
+            (taken, self.loops_sent) =
+                (taken + count, if count > 0 { in_loop } else { self.loops_sent });
+            if count == 0
+                || !self.burst.is_empty()
+                || self.ready.front().is_none_or(|it| it.deadline > elapsed)
+            {
+                break;
+            }
         }
-        let taken = self.backlog.offer(tx, &mut self.burst, elapsed)?;
+        if let Some(other) = queues.get_mut(1 - self.burst_of.0).filter(|_| taken == 0) {
+            other.reclaim()?;
+        }
         if self.ready.len() <= READ_AHEAD / 2 {
-            self.read_ahead();
+            self.read_ahead(elapsed);
         }
         let next = self.ready.front().filter(|_| self.burst.is_empty());
-        Ok((taken == 0).then(|| next.map_or(0, |(deadline, _)| deadline.saturating_sub(elapsed))))
+        Ok((taken == 0).then(|| next.map_or(0, |next| next.deadline.saturating_sub(elapsed))))
+    }
+
+    fn fill_burst(&mut self, elapsed: u64) {
+        while self.burst.room() > 0
+            && self.ready.front().is_some_and(|it| {
+                it.deadline <= elapsed
+                    && (self.burst.is_empty() || self.burst_of == (it.side, it.in_loop))
+            })
+            && let Some(Ready { deadline, in_loop, side, packet }) = self.ready.pop_front()
+        {
+            self.lateness.iter_mut().for_each(|times| times.record(elapsed - deadline));
+            (self.burst_of, self.wire_bits) =
+                ((side, in_loop), self.wire_bits + wire_bits(packet.len()));
+            drop(self.burst.push(packet));
+        }
     }
 
     /// Frees what a run that was cut short still holds.
@@ -165,16 +258,17 @@ mod tests {
             let (_port, mut queues) = Port::builder("null:rx=off").open(&pool).unwrap();
             let input = Port::builder(format!("pcap:in={}", path.display()));
             let source = Source::open(input.require(Features::RX_TIMESTAMP), &pool).unwrap();
-            let limits = Limits { mtu: 1500, loops, count: u64::MAX };
-            let mut player = Player::new(source, Timing::Scaled(1.0), None, limits);
-            player.read_ahead();
+            let limits = Limits { mtus: [1500; 2], loops, count: u64::MAX };
+            let mut player =
+                Player::new(source, Timing::Scaled(1.0), None, limits, Edits::default());
+            player.read_ahead(0);
             let mut now = 0;
             while !player.is_done() {
-                let wait = player.step(&mut queues.tx[0], now).unwrap();
-                assert_eq!(player.backlog.taken, (now / 3000 + 1).min(1_000_000), "at {now}");
+                let wait = player.step(&mut queues.tx, now).unwrap();
+                assert_eq!(player.taken(), (now / 3000 + 1).min(1_000_000), "at {now}");
                 now += wait.unwrap_or(0) + now % 9973 + 1;
             }
-            assert_eq!((player.backlog.taken, player.loops), (1_000_000, loops));
+            assert_eq!((player.taken(), player.loops_sent), (1_000_000, loops));
             assert!(player.lateness.unwrap().percentiles().unwrap().max < 10_000);
         }
     }

@@ -18,13 +18,20 @@ use crate::text::grouped;
 pub struct ReplayReport {
     /// Confirmed by the port.
     pub packets: u64,
-    /// Loops begun.
+    /// The loops that a packet was sent in.
     pub loops: u64,
-    /// Records that were not sent, by reason: `over_mtu`, or the file's
+    /// Records that were not sent, by reason: `over_mtu`, `no_headroom`, or the file's
     /// [`DropReason`](ringport::DropReason) without its `rx_`.
     pub skipped: BTreeMap<&'static str, u64>,
     /// Packets whose time in the file was before that of an earlier one.
     pub backward: u64,
+    /// Records that lost an FCS which the file did not declare.
+    pub fcs_removed: u64,
+    /// Of those over the MTU, the ones that are just as long as a full frame with an FCS.
+    #[serde(skip)]
+    pub over_by_fcs: u64,
+    /// How long a pipe held packets back beyond their time, the first one included.
+    pub input_wait_seconds: f64,
     /// How long it sent for.
     #[serde(skip)]
     pub seconds: f64,
@@ -45,8 +52,11 @@ pub struct ReplayReport {
 impl ReplayReport {
     /// Of a run of `ran` nanoseconds, in which the port confirmed `packets`.
     pub(super) fn new(player: &Player, ran: u64, packets: u64, error: Option<Error>) -> Self {
-        let (mut skipped, taken) = (player.source.skipped(), player.backlog.taken);
-        skipped.extend((player.over_mtu > 0).then_some(("over_mtu", player.over_mtu)));
+        let (mut skipped, taken) = (player.source.skipped(), player.taken());
+        skipped.extend(&player.skipped);
+        let blocked = player.backlogs.iter().map(|backlog| backlog.blocked).sum();
+        let (input_wait_seconds, ran) =
+            (seconds(player.starved), ran.saturating_sub(player.starved));
         let lateness_ns = player.lateness.as_ref().and_then(Times::percentiles);
         let allowed = NOTABLE_LAG.max((TOLERANCE * ran as f64) as u64);
         let behind = lateness_ns.is_some_and(|lateness| lateness.p50 > allowed);
@@ -61,14 +71,17 @@ impl ReplayReport {
         };
         Self {
             packets,
-            loops: player.loops,
+            loops: player.loops_sent,
+            fcs_removed: player.edits.fcs.stripped,
+            over_by_fcs: player.barely_over,
+            input_wait_seconds,
             skipped,
             backward: player.timeline.backward,
             seconds,
             packets_per_second: per_second(packets as f64, seconds),
             bits_per_second: per_second(player.wire_bits as f64 * confirmed, seconds),
             lateness_ns,
-            limited_by: behind.then(|| Limit::of_sender(player.backlog.blocked, ran)),
+            limited_by: behind.then(|| Limit::of_sender(blocked, ran)),
             error: error.or(shortfall),
         }
     }

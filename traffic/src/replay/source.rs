@@ -118,6 +118,11 @@ impl Source {
         Ok(Next::EndOfLoop)
     }
 
+    /// After [`Next::Later`]: whether it is a pipe that has no more yet.
+    pub fn is_starved(&mut self) -> bool {
+        self.file.as_mut().is_some_and(|(_, rx)| rx.arm().unwrap_or(false))
+    }
+
     pub fn start_again(&mut self) -> Result<()> {
         self.skipped = self.skipped();
         let was_reading = self.file.take().is_some();

@@ -2,95 +2,22 @@
 
 use serde::Serialize;
 
+use super::trial::Trial;
 use crate::error::Result;
 use crate::latency::Percentiles;
-use crate::limit::{Limit, TOLERANCE};
-use crate::rate::{FCS, wire_bits};
-use crate::thresholds::is_within;
+use crate::limit::Limit;
+use crate::report::StreamReport;
 
 /// A search that fails even at this share of its first rate ends at zero.
 const LOWEST_SHARE: f64 = 1e-4;
-
-/// One trial. Rates are in packets a second.
-#[derive(Clone, Debug, Default, Serialize)]
-#[non_exhaustive]
-pub struct Trial {
-    /// Of the frames, with the FCS.
-    #[serde(skip)]
-    pub size: usize,
-    /// `None` is flat out.
-    #[serde(rename = "asked_packets_per_second")]
-    pub asked: Option<f64>,
-    /// The rate at which the sending port took packets.
-    #[serde(rename = "offered_packets_per_second")]
-    pub offered: f64,
-    /// How many it took.
-    pub packets: u64,
-    /// With those that the tester's own ports dropped, which are also counted apart.
-    pub lost: u64,
-    /// Dropped by the sending port.
-    pub unsent: u64,
-    /// Dropped by the measuring port.
-    pub missed: u64,
-    /// Sent late, and so faster than the rate.
-    pub delayed: u64,
-    /// Why the sender fell short, if it did.
-    pub limited_by: Option<Limit>,
-    /// From sending to arrival.
-    pub latency_ns: Option<Percentiles>,
-    /// The change in latency from each packet to the next.
-    pub jitter_ns: Option<Percentiles>,
-}
-
-impl Trial {
-    fn is_short(&self) -> bool {
-        self.asked.is_none_or(|asked| self.offered < asked * (1.0 - TOLERANCE))
-    }
-
-    /// The rate that the trial is evidence for.
-    pub fn rate(&self) -> f64 {
-        self.asked.filter(|_| !self.is_short()).unwrap_or(self.offered)
-    }
-
-    /// That rate on the wire.
-    pub fn bits_per_second(&self) -> f64 {
-        self.rate() * wire_bits(self.size.saturating_sub(FCS)) as f64
-    }
-
-    /// The share that was lost, from 0 to 1.
-    pub fn loss(&self) -> f64 {
-        self.lost as f64 / self.packets.max(1) as f64
-    }
-
-    fn passes(&self, tolerance: f64) -> bool {
-        self.packets > 0 && is_within(self.lost, self.packets, tolerance)
-    }
-
-    /// Whether it would pass but for the bursts in which the sender caught up after stalls.
-    fn is_explained_by_lag(&self, tolerance: f64) -> bool {
-        is_within(self.lost.saturating_sub(self.delayed), self.packets, tolerance)
-    }
-
-    /// What of the tester's kept it from going faster or from passing, if anything did.
-    fn own_fault(&self, tolerance: f64) -> Option<Limit> {
-        let device_passes =
-            is_within(self.lost.saturating_sub(self.unsent + self.missed), self.packets, tolerance);
-        match self.passes(tolerance) {
-            true => self.limited_by.filter(|_| self.is_short()),
-            false if !device_passes => {
-                self.is_explained_by_lag(tolerance).then_some(Limit::Generator)
-            }
-            false if self.missed > self.unsent => Some(Limit::Receiver),
-            false => Some(Limit::Port),
-        }
-    }
-}
+/// A rate this near to all that a device passed under overload is at its limit.
+const NEAR_CAPACITY: f64 = 0.95;
 
 /// The highest rate that passed. It is zero if none did.
 #[derive(Clone, Debug, Serialize)]
 #[non_exhaustive]
 pub struct Throughput {
-    /// The rate.
+    /// The rate, each way.
     pub packets_per_second: f64,
     /// The same on the wire.
     pub bits_per_second: f64,
@@ -100,6 +27,10 @@ pub struct Throughput {
     pub latency_ns: Option<Percentiles>,
     /// Likewise.
     pub jitter_ns: Option<Percentiles>,
+    /// Each direction's figures at that rate.
+    pub directions: Vec<StreamReport>,
+    /// Each stream's.
+    pub streams: Vec<StreamReport>,
 }
 
 /// `run` makes a trial, and its failure ends the test.
@@ -116,17 +47,41 @@ impl<F: FnMut(Option<f64>) -> Result<Trial>> Search<F> {
     }
 
     /// A trial that the tester spoiled gets a second chance, as it may have been a hiccup.
-    fn measure(&mut self, rate: Option<f64>) -> Result<Trial> {
-        let mut trial = (self.run)(rate)?;
+    fn measure(&mut self, rate: Option<f64>, test: &'static str) -> Result<Trial> {
+        let mut trial = Trial { test, ..(self.run)(rate)? };
         if rate.is_some() && trial.own_fault(0.0).is_some() {
-            trial = (self.run)(rate)?;
+            self.trials.push(Trial { repeated: true, ..trial });
+            trial = Trial { test, ..(self.run)(rate)? };
         }
         self.trials.push(trial.clone());
         Ok(trial)
     }
 
-    fn first(&mut self) -> Result<Trial> {
-        self.trials.first().cloned().map_or_else(|| self.measure(self.ceiling), Ok)
+    fn counted(&self) -> impl Iterator<Item = &Trial> + Clone {
+        self.trials.iter().filter(|trial| !trial.repeated)
+    }
+
+    pub fn first(&mut self) -> Result<Trial> {
+        let first = self.counted().next().cloned();
+        first.map_or_else(|| self.measure(self.ceiling, "throughput"), Ok)
+    }
+
+    /// What kept a search below `bound`. Near the device's limit so little is lost that any stall of
+    /// the sender could explain it, so the trials that overloaded the device decide.
+    fn blame(&self, bound: &Trial, tolerance: f64) -> Limit {
+        let overloads = self
+            .trials
+            .iter()
+            .filter(|it| !it.passes(tolerance) && it.own_fault(tolerance).is_none());
+        let passed = |it: &Trial| {
+            it.offered
+                * (1.0 - (it.lost - it.missed.min(it.lost)) as f64 / it.packets.max(1) as f64)
+        };
+        let capacity = overloads.map(passed).reduce(f64::max).unwrap_or(f64::INFINITY);
+        match bound.own_fault(tolerance) {
+            Some(Limit::Generator) if bound.rate() >= capacity * NEAR_CAPACITY => Limit::Device,
+            fault => fault.unwrap_or(Limit::Device),
+        }
     }
 
     /// The highest rate that loses no more than `tolerance`, to within `precision` of itself.
@@ -135,27 +90,32 @@ impl<F: FnMut(Option<f64>) -> Result<Trial>> Search<F> {
         let top = self.first()?.rate();
         loop {
             let by_rate = |a: &&Trial, b: &&Trial| a.rate().total_cmp(&b.rate());
-            let failed = self.trials.iter().filter(|it| !it.passes(tolerance)).min_by(by_rate);
+            let failed = self.counted().filter(|it| !it.passes(tolerance)).min_by(by_rate);
             let high = failed.map_or(f64::INFINITY, Trial::rate);
-            let passed = self.trials.iter().filter(|it| it.passes(tolerance) && it.rate() < high);
-            let (best, held_back) =
-                (passed.clone().max_by(by_rate), passed.clone().any(Trial::is_short));
+            let passed = || self.counted().filter(|it| it.passes(tolerance) && it.rate() < high);
+            let best = passed().max_by(by_rate);
             let low = best.map_or(0.0, Trial::rate);
-            let bound = passed.clone().find(|trial| trial.is_short()).or(failed);
+            // A trial that fell short had only a hiccup if another went faster than it was asked to.
+            let fastest = self.trials.iter().map(|it| it.offered).fold(0.0, f64::max);
+            let is_held_back =
+                |it: &&Trial| it.is_short() && it.asked.is_none_or(|asked| asked >= fastest);
+            let held_back = passed().find(is_held_back);
             let asked = |rate: f64| self.trials.iter().any(|trial| trial.asked == Some(rate));
             let middle = (low + high) / 2.0;
             let converged = high - low <= precision * high || high <= top * LOWEST_SHARE;
-            if held_back || failed.is_none() || converged || asked(middle) {
-                let blame = |trial: &Trial| trial.own_fault(tolerance).unwrap_or(Limit::Device);
+            if held_back.is_some() || failed.is_none() || converged || asked(middle) {
+                let bound = held_back.or(failed).or(best.filter(|best| best.is_short()));
                 return Ok(Throughput {
                     packets_per_second: low,
                     bits_per_second: best.map_or(0.0, Trial::bits_per_second),
-                    limited_by: bound.map_or(Limit::MaxRate, blame),
+                    limited_by: bound.map_or(Limit::MaxRate, |bound| self.blame(bound, tolerance)),
                     latency_ns: best.and_then(|trial| trial.latency_ns),
                     jitter_ns: best.and_then(|trial| trial.jitter_ns),
+                    directions: best.map(|trial| trial.directions.clone()).unwrap_or_default(),
+                    streams: best.map(|trial| trial.streams.clone()).unwrap_or_default(),
                 });
             }
-            self.measure(Some(middle))?;
+            self.measure(Some(middle), "throughput")?;
         }
     }
 
@@ -168,7 +128,7 @@ impl<F: FnMut(Option<f64>) -> Result<Trial>> Search<F> {
             if matches!(&curve[..], [.., one, two] if one.lost + two.lost == 0) {
                 break;
             }
-            curve.push(self.measure(Some(top * share))?);
+            curve.push(self.measure(Some(top * share), "loss_curve")?);
         }
         Ok(curve)
     }
@@ -221,12 +181,36 @@ mod tests {
         assert_eq!(search(None, device(1e9, 4e5)), (4e5, "generator"));
         assert_eq!(search(Some(1e6), device(1e5, 4e5)).1, "device");
         assert_eq!(search(Some(1e6), device(0.0, 1e9)), (0.0, "device"));
-        let mut steady = device(1e5, 1e9);
-        let stalling = |rate| steady(rate).map(|trial| Trial { delayed: 2000, ..trial });
-        assert_eq!(found(Search::new(Some(1e6), stalling).throughput(0.0, 0.005)).1, "generator");
+        // The bursts after its stalls overflow a device that could pass five times as much.
+        let mut steady = device(5e5, 1e9);
+        let bursty = |rate| {
+            let lost = if rate > Some(1e5) { 100 } else { 0 };
+            steady(rate).map(|it| Trial { delayed: 2000, lost: it.lost + lost, ..it })
+        };
+        assert_eq!(found(Search::new(Some(1e6), bursty).throughput(0.0, 0.005)).1, "generator");
         let mut slow = device(1e5, 1e9);
         let missing = |rate| slow(rate).map(|trial| Trial { missed: trial.lost, ..trial });
         assert_eq!(found(Search::new(Some(1e6), missing).throughput(0.0, 0.005)).1, "receiver");
+    }
+
+    #[test]
+    fn a_hiccup_of_the_sender_does_not_hide_the_devices_limit_and_every_trial_is_kept() {
+        let (mut steady, mut runs) = (device(1e5, 1e9), 0);
+        let stalling = |rate| {
+            runs += 1;
+            let is_short = rate == Some(62_500.0);
+            steady(rate).map(|trial| Trial {
+                delayed: 20_000,
+                offered: trial.offered * if is_short { 0.98 } else { 1.0 },
+                limited_by: is_short.then_some(Limit::Generator),
+                ..trial
+            })
+        };
+        let mut search = Search::new(Some(1e6), stalling);
+        let (rate, limit) = found(search.throughput(0.0, 0.005));
+        let trials = search.trials;
+        assert!(rate > 99_400.0 && limit == "device", "{rate} by {limit}");
+        assert!(trials.len() == runs && trials.iter().filter(|trial| trial.repeated).count() > 1);
     }
 
     #[test]

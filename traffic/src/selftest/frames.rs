@@ -4,7 +4,7 @@ use ringport::{MacAddr, RssKey};
 
 use crate::checksum;
 use crate::ethernet::{IPV4, IPV6, OUTER_VLAN, VLAN};
-use crate::frame::{TCP, UDP};
+use crate::layers::{TCP, UDP};
 use crate::rate::SHORTEST_FRAME;
 
 /// Set aside by IEEE 802 for local experiments.

@@ -3,8 +3,8 @@
 use std::sync::atomic::Ordering::Relaxed;
 use std::time::{Duration, Instant};
 
-use super::Tester;
-use crate::checker::Streams;
+use super::{Run, Tester};
+use crate::checker::{Checker, Ids, Tally};
 use crate::error::{Error, Result};
 use crate::report::{Basis, ReceiveReport, Report, SendReport};
 use crate::supervisor::Supervisor;
@@ -17,6 +17,7 @@ pub struct Sink {
     count: Option<u64>,
     duration: Option<Duration>,
     expected: Option<u64>,
+    announces: bool,
 }
 
 impl Sink {
@@ -39,6 +40,11 @@ impl Sink {
     pub fn expected(self, packets: u64) -> Self {
         Self { expected: Some(packets), ..self }
     }
+
+    /// Sends a frame to itself every 10 s, so that a switch does not flood the traffic.
+    pub fn announce(self, announces: bool) -> Self {
+        Self { announces, ..self }
+    }
 }
 
 impl Tester {
@@ -46,19 +52,29 @@ impl Tester {
     pub fn listen(&mut self, sink: &Sink, supervisor: &mut dyn Supervisor) -> Result<Report> {
         self.partial_report = None;
         self.need_measuring()?;
-        self.start_checking(Streams::ALL);
+        let end = self.ends.len() - 1;
+        self.start_checking(end, || Checker::new(Ids::ALL, &[true]));
+        self.ends[end].announce_on(sink.announces.then_some([None; 2]));
+        self.announced = None;
         let start = Instant::now();
-        let outcome = self.run_workers(supervisor, sink.count, |shared| {
-            shared.inputs.load(Relaxed) > 0
-                && !shared.quota.as_ref().is_some_and(Quota::is_spent)
-                && sink.duration.is_none_or(|duration| start.elapsed() < duration)
-        });
-        let (tally, missed) = (self.take_tally(), self.take_missed());
+        let outcome =
+            self.run_workers(supervisor, Run { quota: sink.count, ..Run::default() }, |shared| {
+                shared.inputs.load(Relaxed) > 0
+                    && !shared.quota.as_ref().is_some_and(Quota::is_spent)
+                    && sink.duration.is_none_or(|duration| start.elapsed() < duration)
+            });
+        let (checkers, missed) = (self.take_checkers(end), self.ends[end].take_missed());
+        let tally = Tally::sum(checkers.into_iter().filter_map(|mut checker| {
+            let Checker { corrupt, foreign, .. } = checker;
+            Some(Tally { corrupt, foreign, ..checker.tallies.pop()?? })
+        }));
         // A count that is too low must not hide the gaps that were seen.
         let expected = sink.expected.unwrap_or(0).max(tally.spanned());
         let report = Report {
             sent: SendReport::default(),
             received: Some(ReceiveReport::new(&tally, expected, missed, self.clock())),
+            streams: Vec::new(),
+            directions: Vec::new(),
             flaw: self.take_flaw(false),
             basis: if sink.expected.is_some() { Basis::Count } else { Basis::Gaps },
         };

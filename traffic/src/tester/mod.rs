@@ -1,34 +1,95 @@
 //! The ports of a test and the workers on them, kept from one run to the next.
 
+mod connect;
 pub mod listen;
 pub mod send;
 pub mod setup;
+pub mod trial;
 
-use std::sync::atomic::Ordering::Relaxed;
+use std::collections::{BTreeSet, HashMap};
+use std::net::IpAddr;
+use std::sync::atomic::Ordering::{Acquire, Relaxed};
 use std::sync::{Arc, OnceLock};
-use std::time::Duration;
+use std::time::{Duration, Instant};
 use std::{fmt, mem, thread};
 
-use ringport::{BitRate, Pool, Port};
+use ringport::{BitRate, MacAddr, Medium, Pool, Port};
 
-use crate::checker::{Checker, Streams, Tally};
+use crate::checker::Checker;
 use crate::clock::{Clock, Idle};
 use crate::error::{Error, Result};
-use crate::flows::Addresses;
+use crate::ethernet::Tags;
+use crate::headers::Headers;
 use crate::limit::Flaw;
 use crate::links;
-use crate::neighbour::Neighbour;
+use crate::meter::Watch;
+use crate::neighbour::{self, Hop, Neighbour};
 use crate::report::Report;
+use crate::stream::Direction;
 use crate::supervisor::Supervisor;
 use crate::threads::Thread;
+use crate::traffic::Arrivals;
+use crate::values::Addresses;
 use crate::worker::{Input, Output, Quota, Shared, Worker};
+
+/// Well within the time for which a switch remembers an address.
+const ANNOUNCE_EVERY: Duration = Duration::from_secs(10);
 
 /// A port of the test.
 struct End {
     port: Arc<Port>,
-    sends: bool,
+    /// Those that send test traffic.
+    queues: usize,
     measures: bool,
     neighbour: Neighbour,
+    /// Its receive drops, as last read.
+    missed: u64,
+    /// The frames by which switches learn where it is.
+    announcements: Vec<Vec<u8>>,
+}
+
+impl End {
+    /// The frames that it has dropped since the last call.
+    fn take_missed(&mut self) -> u64 {
+        let total = self.port.stats().rx.drops.total();
+        total.saturating_sub(mem::replace(&mut self.missed, total))
+    }
+
+    /// A file or a program at the other end is no switch, and would count the frames.
+    fn announce_on(&mut self, vlans: impl IntoIterator<Item = Tags>) {
+        let is_network = !matches!(
+            self.port.info().kind.medium,
+            Medium::File | Medium::Peer | Medium::Synthetic
+        );
+        let frames =
+            vlans.into_iter().map(|tags| neighbour::announcement(self.neighbour.mac, tags));
+        self.announcements = frames.filter(|_| is_network).collect();
+    }
+}
+
+/// What has been found out about the way through the device.
+#[derive(Default)]
+struct Paths {
+    /// The streams that it was found for, and whether each goes in reverse.
+    streams: Vec<(Headers, bool)>,
+    gateways: HashMap<Hop, MacAddr>,
+    /// The device's own addresses.
+    skipped: BTreeSet<IpAddr>,
+    /// By stream.
+    arrivals: Vec<Arrivals>,
+    /// By stream and direction, the packets sent for this that no report has yet counted.
+    warm_ups: Vec<[u64; 2]>,
+    last_used: Option<Instant>,
+}
+
+/// What one run of the workers has beside their queues.
+#[derive(Default)]
+struct Run {
+    /// The frames to receive.
+    quota: Option<u64>,
+    watch: Option<Watch>,
+    /// For a run whose end no worker announces.
+    longest_tick: Option<Duration>,
 }
 
 #[derive(Clone, Debug)]
@@ -39,6 +100,7 @@ struct Settings {
     /// What the measuring port answers for, beyond a stream's destinations.
     addresses: Vec<Addresses>,
     paced_class: Option<usize>,
+    interval: Option<Duration>,
 }
 
 /// Sends [`Stream`](crate::Stream)s on one port, and measures them on another or the same.
@@ -51,9 +113,9 @@ pub struct Tester {
     ends: Vec<End>,
     pool: Pool,
     settings: Settings,
-    next_stream: u16,
-    /// The measuring port's drops, as last read.
-    missed: u64,
+    next_id: u16,
+    paths: Paths,
+    announced: Option<Instant>,
     /// Whether the links have been waited for.
     is_connected: bool,
     /// Whether the supervisor has said stop since the last report.
@@ -92,13 +154,13 @@ impl Tester {
     }
 
     fn measured(&self) -> Option<&Port> {
-        self.ends.iter().find(|end| end.measures).map(|end| &*end.port)
+        self.ends.last().filter(|end| end.measures).map(|end| &*end.port)
     }
 
-    /// The frames that the measuring port has dropped since the last call.
-    fn take_missed(&mut self) -> u64 {
-        let total = self.measured().map_or(0, |port| port.stats().rx.drops.total());
-        total.saturating_sub(mem::replace(&mut self.missed, total))
+    /// The ports that packets leave by and arrive on, which may be the same.
+    fn ends_of(&self, direction: Direction) -> (usize, usize) {
+        let last = self.ends.len() - 1;
+        if direction == Direction::Forward { (0, last) } else { (last, 0) }
     }
 
     fn inputs(&mut self) -> impl Iterator<Item = &mut Input> {
@@ -109,15 +171,23 @@ impl Tester {
         self.workers.iter_mut().flat_map(|worker| &mut worker.outputs)
     }
 
-    fn start_checking(&mut self, streams: Streams) {
-        let measured = self.inputs().filter(|input| input.is_measured);
-        measured.for_each(|input| input.checker = Some(Checker::new(streams)));
+    fn start_checking(&mut self, end: usize, mut checker: impl FnMut() -> Checker) {
+        let measured = self.inputs().filter(|input| input.is_measured && input.end == end);
+        measured.for_each(|input| input.checker = Some(checker()));
     }
 
-    fn take_tally(&mut self) -> Tally {
-        let mut tally = Tally::default();
-        self.inputs().filter_map(|it| it.checker.take()).for_each(|it| tally.add(&it.finish()));
-        tally
+    fn take_checkers(&mut self, end: usize) -> Vec<Checker> {
+        let own = self.inputs().filter(|input| input.end == end);
+        own.filter_map(|input| input.checker.take()).map(Checker::finish).collect()
+    }
+
+    fn announce_if_due(&mut self) {
+        if self.announced.is_none_or(|last| last.elapsed() >= ANNOUNCE_EVERY) {
+            self.announced = Some(Instant::now());
+            for End { neighbour, announcements, .. } in &self.ends {
+                announcements.iter().for_each(|it| _ = neighbour.outbox.try_send(it.clone()));
+            }
+        }
     }
 
     /// What spoiled the last run. A stop does only if the run `has_end` other than a stop.
@@ -153,7 +223,7 @@ impl Tester {
     fn run_workers(
         &mut self,
         supervisor: &mut dyn Supervisor,
-        quota: Option<u64>,
+        Run { quota, mut watch, longest_tick }: Run,
         mut goes_on: impl FnMut(&Shared) -> bool,
     ) -> Result<()> {
         if self.is_broken {
@@ -178,8 +248,17 @@ impl Tester {
             outcome = outcome.and(thread.map(|thread| threads.push(thread)));
         }
         gate.get_or_init(|| outcome.is_ok());
+        let elapsed = || match shared.start.load(Acquire) {
+            0 => 0,
+            start => shared.clock.now().saturating_sub(start),
+        };
         while outcome.is_ok() && !threads.iter().any(Thread::is_finished) && goes_on(&shared) {
-            if !supervisor.tick() {
+            self.announce_if_due();
+            if let Some(watch) = watch.as_mut().filter(|it| it.left(elapsed()).is_zero()) {
+                supervisor.interval(&watch.close(elapsed()));
+            }
+            let left = watch.as_ref().map(|watch| watch.left(elapsed())).or(longest_tick);
+            if !supervisor.tick_within(left.unwrap_or(Duration::MAX)) {
                 self.is_interrupted = true;
                 shared.stop_sending.store(true, Relaxed);
                 if !sends {
@@ -194,6 +273,7 @@ impl Tester {
                 outcome
             }));
         }
+        watch.iter_mut().for_each(|watch| supervisor.interval(&watch.close(elapsed())));
         self.is_broken = self.workers.len() < workers;
         self.fallen_link = links::fallen(supervisor, &self.ports());
         outcome

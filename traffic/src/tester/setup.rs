@@ -6,16 +6,17 @@ use std::time::Duration;
 
 use ringport::{BitRate, Medium, Pool, Port, Queues};
 
-use super::send::MACS;
-use super::{End, Settings, Tester};
+use super::{End, Paths, Settings, Tester};
 use crate::clock::Idle;
 use crate::error::{Error, Result};
-use crate::flows::Addresses;
-use crate::neighbour::Neighbour;
+use crate::headers::Macs;
+use crate::neighbour::{Neighbour, Table};
 use crate::ring;
+use crate::values::Addresses;
 use crate::worker::{Input, Output, Worker};
 
-const OUTBOX: usize = 256;
+/// Enough to announce a port on every VLAN.
+const OUTBOX: usize = 8192;
 
 /// The ports and settings of a [`Tester`].
 ///
@@ -28,6 +29,7 @@ pub struct TesterBuilder {
     sending: Option<(Queues, Arc<Port>)>,
     measuring: Option<(Queues, Arc<Port>)>,
     is_one_port: bool,
+    is_both_ways: bool,
     workers: usize,
     settings: Settings,
 }
@@ -41,9 +43,11 @@ impl Tester {
             wait: Duration::from_millis(500),
             addresses: Vec::new(),
             paced_class: None,
+            interval: None,
         };
         let (pool, sending, measuring) = (pool.clone(), None, None);
-        TesterBuilder { pool, sending, measuring, is_one_port: false, workers: 1, settings }
+        let (is_one_port, is_both_ways) = (false, false);
+        TesterBuilder { pool, sending, measuring, is_one_port, is_both_ways, workers: 1, settings }
     }
 }
 
@@ -61,6 +65,17 @@ impl TesterBuilder {
     /// One port for both.
     pub fn send_and_measure_on(self, port: impl Into<Arc<Port>>, queues: Queues) -> Self {
         Self { measuring: None, is_one_port: true, ..self.send_on(port, queues) }
+    }
+
+    /// Has both of two ports send and measure, for streams that go in [reverse](crate::Direction).
+    pub fn both_ways(self, is_both_ways: bool) -> Self {
+        Self { is_both_ways, ..self }
+    }
+
+    /// Tells the [supervisor](crate::Supervisor::interval) each stream's counts this often.
+    pub fn interval(mut self, interval: Option<Duration>) -> Self {
+        self.settings.interval = interval;
+        self
     }
 
     /// The most threads that a run takes; by default 1. It takes no more than one for each queue
@@ -87,7 +102,8 @@ impl TesterBuilder {
         self
     }
 
-    /// Has the measuring port answer ARP and neighbour discovery for these addresses too.
+    /// Has the measuring port answer ARP and neighbour discovery for these addresses too, such
+    /// as a router's next hop. With streams in reverse, the sending port does as well.
     pub fn answer_for(mut self, addresses: impl IntoIterator<Item = Addresses>) -> Self {
         self.settings.addresses.extend(addresses);
         self
@@ -103,32 +119,46 @@ impl TesterBuilder {
 
     /// Fails if there is no port or worker, or a port lacks the queues for its part.
     pub fn build(self) -> Result<Tester> {
-        let Self { pool, sending, measuring, is_one_port, workers, settings } = self;
-        let ports = sending.map(|port| (port, true, is_one_port)).into_iter();
-        let ports = ports.chain(measuring.map(|port| (port, false, true)));
+        let Self { pool, sending, measuring, is_one_port, is_both_ways, workers, settings } = self;
+        if is_both_ways && (sending.is_none() || measuring.is_none()) {
+            return Err(Error::config("a test both ways needs two ports", "give a second"));
+        }
+        let ports = sending.map(|port| (port, true, is_one_port || is_both_ways)).into_iter();
+        let ports = ports.chain(measuring.map(|port| (port, is_both_ways, true)));
         let (mut lists, mut ends) = (QueueLists::default(), Vec::new());
         for ((Queues { rx, tx, .. }, port), sends, measures) in ports {
             let (info, (outbox, control)) = (port.info(), mpsc::sync_channel(OUTBOX));
-            let mac = info.mac.unwrap_or(MACS[usize::from(!sends)]);
+            let usual = if sends && ends.is_empty() { Macs::USUAL.own } else { Macs::USUAL.far };
             let own = if measures { settings.addresses.clone() } else { Vec::new() };
-            let (tag, gateway, gateway_mac) = Default::default();
-            let neighbour = Neighbour { mac, tag, own, gateway, gateway_mac, outbox };
+            let table = Arc::new(Table { own, ..Table::default() });
+            let neighbour = Neighbour { mac: info.mac.unwrap_or(usual), table, outbox };
+            let before = (lists.senders.len(), lists.receivers.len());
             let mut control = Some(control);
             for tx in tx {
                 let carries = sends && settings.paced_class.is_none_or(|it| it == tx.class());
                 let list = if carries { &mut lists.senders } else { &mut lists.minor_outputs };
-                list.push(Output::new(tx, carries, control.take()));
+                list.push(Output::new(tx, ends.len(), carries, control.take()));
             }
             // A synthetic port's endless frames are of no interest unless they are to be measured.
             for rx in rx.into_iter().filter(|_| measures || info.kind.medium != Medium::Synthetic) {
                 let list = if measures { &mut lists.receivers } else { &mut lists.minor_inputs };
                 list.push(Input::new(rx, ends.len(), measures, &neighbour, ring::capacity(info)));
             }
-            if (sends && lists.senders.is_empty()) || (measures && lists.receivers.is_empty()) {
+            if sends && lists.senders.len() == before.0
+                || measures && lists.receivers.len() == before.1
+            {
                 let cause = format!("{} has no queue for its part in the test", info.spec);
                 return Err(Error::config(cause, "open it with one"));
             }
-            ends.push(End { port, sends, measures, neighbour });
+            let queues = lists.senders.len() - before.0;
+            ends.push(End {
+                port,
+                queues,
+                neighbour,
+                measures,
+                missed: 0,
+                announcements: Vec::new(),
+            });
         }
         if ends.is_empty() || workers == 0 {
             return Err(Error::config("the tester has no port or no worker", "give it both"));
@@ -136,8 +166,9 @@ impl TesterBuilder {
         Ok(Tester {
             workers: lists.assign(workers),
             // Different in each tester, so that a sink keeps two runs apart.
-            next_stream: RandomState::new().hash_one(()) as u16,
-            missed: 0,
+            next_id: RandomState::new().hash_one(()) as u16,
+            paths: Paths::default(),
+            announced: None,
             is_connected: false,
             is_interrupted: false,
             is_broken: false,
