@@ -12,12 +12,8 @@ use crate::output;
 
 /// Keeps this thread, those that it starts and the log's off `busy` if it has any other core.
 pub fn avoid(busy: &[usize]) {
-    if let Ok(mut set) = sched_getaffinity(None) {
-        busy.iter().for_each(|&core| set.unset(core));
-        // An empty set is refused, and the thread stays where it is.
-        let _ = sched_setaffinity(None, &set);
-        let _ = sched_setaffinity(output::log_thread(), &set);
-    }
+    cores::avoid(busy);
+    let _ = sched_getaffinity(None).and_then(|set| sched_setaffinity(output::log_thread(), &set));
 }
 
 pub fn choose(given: Option<&CoreList>, wanted: usize, node: Option<u32>) -> Result<Vec<usize>> {

@@ -79,6 +79,9 @@ impl From<ringport_engine::Error> for Failure {
             PoolTooSmall { suggested, .. } => {
                 with(&format!("use --buffers {suggested}, or fewer queues or a smaller rx-ring"))
             }
+            Bypass if error.remedy().is_some() => with(
+                "change that, or go on with --bypass and its name (`bypass` under [route] in a file)",
+            ),
             CannotSleep => with("use --idle poll"),
             ReconnectTimeout => Self::Run(format!("{error}, or raise --reconnect-timeout")),
             _ => Self::Run(error.to_string()),

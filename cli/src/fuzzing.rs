@@ -7,6 +7,7 @@ use clap::{CommandFactory, FromArgMatches};
 use crate::commands::Cli;
 use crate::control::{LONGEST_REQUEST, Request};
 use crate::failure::Failure;
+use crate::traffic::profile::{StreamSettings, Streams};
 
 /// Panics unless the line is refused briefly, or is a request that `ctl` could send as it is.
 pub fn check_request(line: &[u8]) {
@@ -29,6 +30,15 @@ pub fn config_checker(path: &Path) -> impl Fn() -> Result<(), String> + use<> {
     let flags = Cli::command().get_matches_from(line);
     move || match Cli::from_arg_matches(&flags).unwrap().run() {
         Ok(()) => Ok(()),
+        Err(Failure::Usage(message)) => Err(message),
+        Err(other) => panic!("a bad file is wrong usage, not this: {other}"),
+    }
+}
+
+/// The streams of a profile as text, or its refusal. It panics on any other failure.
+pub fn read_profile(path: &Path) -> Result<String, String> {
+    match Streams::new(Some(path), StreamSettings::default(), None).and_then(|it| it.profile()) {
+        Ok(profile) => Ok(format!("{profile:?}")),
         Err(Failure::Usage(message)) => Err(message),
         Err(other) => panic!("a bad file is wrong usage, not this: {other}"),
     }

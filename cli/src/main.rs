@@ -5,6 +5,7 @@
 mod commands;
 mod control;
 mod cores;
+mod document;
 mod failure;
 mod files;
 #[cfg(fuzzing)]
@@ -44,7 +45,13 @@ fn main() -> ExitCode {
 }
 
 fn run() -> Result<()> {
-    commands::Cli::parse().run()
+    let mut words = Vec::from_iter(std::env::args_os());
+    // Wireshark names no command.
+    let first = words.get(1).and_then(|word| word.to_str());
+    if first.is_some_and(|word| word.starts_with("--extcap-") || word == "--capture") {
+        words.insert(1, "extcap".into());
+    }
+    commands::Cli::parse_from(words).run()
 }
 
 fn run_on_a_new_stack() -> Result<()> {

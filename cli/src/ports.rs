@@ -3,7 +3,7 @@
 use ringport::{HugePages, Pool, PoolBuilder, Port, PortBuilder};
 use ringport_engine::ErrorKind;
 use ringport_engine::internal::PoolSizing;
-pub use ringport_engine::internal::{Found, Slot, numa_node};
+pub use ringport_engine::internal::{Found, Slot, default_name, numa_node};
 
 use crate::failure::{Failure, Result};
 use crate::{signals, units};
@@ -90,7 +90,14 @@ pub fn builder(spec: &str) -> PortBuilder {
     unsafe { Port::builder(spec).trust_peer() }
 }
 
-/// What reports call a port that the user did not name.
-pub fn default_name(number: usize) -> String {
-    format!("port{number}")
+/// Has a port that reads a file give each record its time, if one of `all` writes a file. If they
+/// are all files, it also passes on those that were cut short.
+pub fn keep_records(port: PortBuilder, all: &[impl AsRef<str>]) -> PortBuilder {
+    let file = |spec: &_, direction| crate::spec::file(AsRef::as_ref(spec), direction).is_some();
+    if crate::spec::file(port.spec(), "in").is_none() || !all.iter().any(|it| file(it, "out")) {
+        return port;
+    }
+    let port = port.prefer(ringport::Features::RX_TIMESTAMP);
+    let are_files = all.iter().all(|it| file(it, "in") || file(it, "out"));
+    if are_files { port.default_key("truncated", "keep") } else { port }
 }

@@ -14,7 +14,7 @@ use ringport_engine::EventKind;
 use crate::failure::{Failure, Result};
 use crate::files::{self, Use};
 use crate::ports::{self, Found, Slot};
-use crate::report::{self, Live, PortReport, Summary};
+use crate::report::{self, Live, PortReport, RuleReports, Summary};
 use crate::{output, signals, units};
 
 const TICK: Duration = Duration::from_millis(100);
@@ -160,8 +160,8 @@ impl Session {
     }
 
     /// Waits a moment, prints events and live rates, and returns whether the run goes on.
-    pub fn tick(&mut self) -> bool {
-        thread::park_timeout(self.clock.timeout());
+    pub fn tick(&mut self, longest: Duration) -> bool {
+        thread::park_timeout(self.clock.timeout().min(longest));
         self.report_events();
         self.clock.tick(|| reports(&self.ports))
     }
@@ -193,7 +193,13 @@ impl Session {
     pub fn finish(mut self) -> Summary {
         let ran = self.clock.stop();
         self.report_events();
-        self.ports.iter_mut().for_each(|slot| drop(slot.release()));
-        Summary::of_run(ran, reports(&self.ports), &self.pool)
+        let rules = |slot: &mut Slot| slot.release().map(|port| RuleReports::of_port(&port));
+        let rules = Vec::from_iter(self.ports.iter_mut().map(rules));
+        let mut ports = reports(&self.ports);
+        ports
+            .iter_mut()
+            .zip(rules)
+            .for_each(|(port, rules)| port.rules = rules.unwrap_or_default());
+        Summary::of_run(ran, ports, &self.pool)
     }
 }

@@ -126,7 +126,9 @@ fn zsh_completes_flags_after_ports_and_files_only_for_paths() {
     // What follows a value's name is run as a command, so a colon in the name would be a fault.
     let values = script.lines().filter(|line| line.starts_with("'--") && line.contains("=["));
     for line in values {
-        let (_, action) = line.split_once("]:").unwrap().1.split_once(':').unwrap();
+        // A second colon marks a value as optional.
+        let value = line.split_once("]:").unwrap().1.trim_start_matches(':');
+        let (_, action) = value.split_once(':').unwrap();
         assert!(["' ", "_files' ", "("].iter().any(|known| action.starts_with(known)), "{line}");
     }
 }

@@ -11,7 +11,7 @@ use smoltcp::phy::{Device, RxToken, TxToken};
 use smoltcp::time::Instant;
 
 use ringport_testing::built::{Server, example};
-use ringport_testing::netns::{PATIENCE, isolated, run, veth, wait_for};
+use ringport_testing::netns::{PATIENCE, isolated, run, uninterrupted, veth, wait_for};
 
 const BLOCK: usize = 100_000;
 const BLOCKS: u64 = 1000;
@@ -41,7 +41,7 @@ fn exchange(mut server: Command, port: &str, interface: &str) {
             (&stream).read_exact(&mut echoed).unwrap();
             assert!(echoed == block, "block {number} came back changed");
         }
-        assert_eq!((&stream).read(&mut echoed).unwrap(), 0);
+        assert_eq!(uninterrupted(|| (&stream).read(&mut echoed)).unwrap(), 0);
     });
     wait_for("the server to end", || server.0.try_wait().unwrap().is_some());
     assert!(lines.next().unwrap().starts_with("echoed 100000000 bytes"));

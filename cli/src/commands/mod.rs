@@ -3,6 +3,7 @@
 mod capture;
 mod ctl;
 mod doctor;
+mod extcap;
 mod fwd;
 mod generate;
 mod list;
@@ -42,8 +43,10 @@ enum Command {
     /// Write man pages and shell completions
     #[command(hide = true)]
     Manuals(manuals::Settings),
-    /// Forward packets between pairs of ports
-    Fwd(fwd::Settings),
+    /// Forward packets between ports, which pair up in order, and filter, mirror or balance them
+    Fwd(fwd::Fwd),
+    /// Route packets by the kernel's own tables, and leave it its addresses and the exceptions
+    Route(fwd::Route),
     /// Inspect and change a running forwarder
     Ctl(ctl::Settings),
     /// Watch a running forwarder's rates, drops, queues and cores
@@ -58,6 +61,8 @@ enum Command {
     Capture(capture::Settings),
     /// Send the packets of a capture file
     Replay(replay::Settings),
+    /// List ports and capture from them for Wireshark, which runs this through a link to ringport
+    Extcap(extcap::Settings),
 }
 
 impl Cli {
@@ -69,8 +74,6 @@ impl Cli {
             | Command::Manuals(_)
             | Command::Ctl(_)
             | Command::Top(_) => signals::end_at_once(),
-            Command::Fwd(settings) if settings.check => signals::end_at_once(),
-            Command::Fwd(settings) if settings.config.is_some() => signals::reload_on_hang_up(),
             _ => {}
         }
         match self.command {
@@ -78,12 +81,14 @@ impl Cli {
             Command::Doctor(settings) => doctor::run(&settings),
             Command::Selftest(settings) => selftest::run(&settings),
             Command::Manuals(settings) => manuals::run(&settings, &Self::command()),
-            Command::Fwd(settings) => allow_stop(fwd::run(&settings), &settings.run),
+            Command::Fwd(flags) => forward(&flags.into()),
+            Command::Route(flags) => forward(&flags.into()),
             Command::Ctl(settings) => ctl::run(settings),
             Command::Top(settings) => top::run(&settings),
             // A test that did not run has not passed.
-            Command::Gen(settings) if settings.thresholds.are_set() => generate::run(&settings),
+            Command::Gen(settings) if settings.is_a_test() => generate::run(&settings),
             Command::Sink(settings) if settings.thresholds.are_set() => sink::run(&settings),
+            Command::Extcap(settings) => extcap::run(&settings),
             Command::Rfc2544(settings) => rfc2544::run(&settings),
             Command::Gen(settings) => allow_stop(generate::run(&settings), &settings.run),
             Command::Sink(settings) => allow_stop(sink::run(&settings), &settings.run),
@@ -91,6 +96,15 @@ impl Cli {
             Command::Replay(settings) => allow_stop(replay::run(&settings), &settings.run),
         }
     }
+}
+
+fn forward(settings: &fwd::Settings) -> Result<()> {
+    if settings.check {
+        signals::end_at_once();
+    } else if settings.has_files() {
+        signals::reload_on_hang_up();
+    }
+    allow_stop(fwd::run(settings), &settings.run)
 }
 
 /// A signal during start-up ends a run as cleanly as a later one, with a summary of no ports.

@@ -21,6 +21,9 @@ pub struct Settings {
     /// Answer ARP and neighbour discovery for an address, FIRST-LAST or a prefix; may be repeated
     #[arg(long, value_name = "RANGE")]
     address: Vec<Addresses>,
+    /// Tell a switch where the port is, so that it does not flood; --address does so too
+    #[arg(long)]
+    announce: bool,
     #[command(flatten)]
     pub thresholds: ThresholdSettings,
     #[command(flatten)]
@@ -33,13 +36,16 @@ pub struct Settings {
 
 pub fn run(settings: &Settings) -> Result<()> {
     let Settings { port, thresholds: flags, workers, pool, run, .. } = settings;
-    let plan = Plan { tx: None, rx: Some(port), card_rate: None, workers, pool, run };
+    let plan =
+        Plan { tx: None, rx: Some(port), card_rate: None, both_ways: false, workers, pool, run };
     let (mut pinned, tester) = plan.open()?;
     let mut tester = tester.answer_for(settings.address.clone()).build()?;
     let thresholds = flags.on(&tester)?;
     pinned.session.announce();
     // The session keeps to the duration.
     let sink = with(with(Sink::new(), run.count, Sink::count), settings.expect, Sink::expected);
+    let sink = sink.announce(settings.announce || !settings.address.is_empty());
+    text::note_meaning("--min-rate", flags.min_rate);
     let result = tester.listen(&sink, &mut pinned);
     let (mut report, outcome) = verdict::found(&mut tester, result)?;
     let has_end = run.count.is_some() || run.duration.is_some() || spec::file(port, "in").is_some();

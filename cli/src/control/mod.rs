@@ -8,8 +8,9 @@ pub mod view;
 use serde::{Deserialize, Serialize};
 
 pub use self::client::Socket;
-pub use self::request::{LONGEST_REQUEST, Probe, Request};
+pub use self::request::{Frames, LONGEST_REQUEST, Probe, Request};
 use crate::failure::{Failure, Result};
+use crate::report::RuleReport;
 
 /// The socket's name in a service's runtime folder.
 pub const SOCKET_NAME: &str = "control.sock";
@@ -38,12 +39,16 @@ impl<T> From<Result<T>> for Reply<T> {
 pub struct PortRules {
     pub name: String,
     pub rules: Vec<String>,
+    pub hits: Vec<RuleReport>,
 }
 
-/// A frame as it arrived.
 #[derive(Serialize, Deserialize)]
 pub struct Captured {
     /// Since 1970, on the host's clock.
     pub nanoseconds: u64,
     pub bytes: Vec<u8>,
+    pub port: String,
+    pub frames: Frames,
+    /// Of a drop.
+    pub reason: Option<String>,
 }

@@ -1,5 +1,6 @@
 //! The requests, and their parser.
 
+use std::net::IpAddr;
 use std::time::Duration;
 
 use ringport::Rule;
@@ -12,6 +13,16 @@ pub const LONGEST_REQUEST: usize = 64 << 10;
 const MOST_PACKETS: usize = 10_000;
 const LONGEST_WAIT: Duration = Duration::from_secs(3600);
 
+/// Which frames a capture takes.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, clap::ValueEnum)]
+#[serde(rename_all = "snake_case")]
+pub enum Frames {
+    Received,
+    Sent,
+    Dropped,
+    All,
+}
+
 /// A look at the next packets.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(deny_unknown_fields)]
@@ -19,6 +30,10 @@ pub struct Probe {
     pub port: Option<String>,
     pub packets: usize,
     pub wait: Duration,
+    /// These two are for a capture.
+    #[serde(default)]
+    pub frames: Vec<Frames>,
+    pub filter: Option<String>,
 }
 
 /// Where `port` is `None`, a request is for every port.
@@ -27,6 +42,9 @@ pub struct Probe {
 pub enum Request {
     Status,
     Reload,
+    ReloadSets,
+    Clear,
+    LookUp(IpAddr),
     ListRules {
         port: Option<String>,
     },
@@ -34,6 +52,7 @@ pub enum Request {
         port: Option<String>,
         #[serde(serialize_with = "write_rule", deserialize_with = "read_rule")]
         rule: Rule,
+        position: Option<usize>,
     },
     RemoveRule {
         port: Option<String>,
@@ -99,12 +118,15 @@ mod tests {
     fn samples() -> Vec<Request> {
         let port = Some("entrée \"1\"".to_owned());
         let rule: Rule = "vlan 7 and (udp dst port 53 or ip6) => rss 0-3 mark 9".parse().unwrap();
-        let probe = Probe { port: port.clone(), packets: 9999, wait: Duration::from_secs(3599) };
+        let (wait, frames, filter) =
+            (Duration::from_secs(3599), vec![Frames::Sent], Some("udp".into()));
+        let probe = Probe { port: port.clone(), packets: 9999, wait, frames, filter };
         vec![
             Request::Status,
             Request::Reload,
             Request::ListRules { port: None },
-            Request::AddRule { port: port.clone(), rule: rule.clone() },
+            Request::AddRule { port: port.clone(), rule: rule.clone(), position: Some(2) },
+            Request::LookUp([198, 18, 0, 1].into()),
             Request::RemoveRule { port: None, rule },
             Request::Dump { port, queue: Some(3) },
             Request::Trace(probe.clone()),

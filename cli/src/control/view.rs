@@ -1,8 +1,10 @@
 //! The part of a forwarder's status that `ctl` and `top` show.
 
+use std::collections::BTreeMap;
+
 use serde::Deserialize;
 
-use crate::report::{Counts, LinkReport};
+use crate::report::{Counts, LinkReport, RouteReport, RuleReport, SetReport};
 
 #[derive(Clone, Default, Deserialize)]
 pub struct Status {
@@ -10,6 +12,8 @@ pub struct Status {
     pub ports: Vec<Port>,
     pub pool: Pool,
     pub workers: Vec<Worker>,
+    pub sets: Vec<SetReport>,
+    pub routes: Option<RouteReport>,
 }
 
 #[derive(Clone, Default, Deserialize)]
@@ -21,6 +25,8 @@ pub struct Port {
     #[serde(flatten)]
     pub counts: Counts,
     pub queues: Vec<Counts>,
+    pub kernel: BTreeMap<String, u64>,
+    pub rules: Vec<RuleReport>,
 }
 
 impl Port {

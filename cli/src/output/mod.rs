@@ -6,6 +6,7 @@ mod stream;
 
 use std::fmt::Display;
 use std::io;
+use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 use std::time::{Duration, Instant};
 
 use comfy_table::{CellAlignment, Table, presets};
@@ -24,13 +25,24 @@ const RESULT_TIMEOUT: Duration = Duration::from_secs(2);
 /// And how long in all for the reader of its log.
 const LOG_DEADLINE: Duration = Duration::from_secs(3);
 
+static IS_QUIET: AtomicBool = AtomicBool::new(false);
 static LOG: Stream = Stream::new(stderr());
 static RESULTS: Stream = Stream::new(stdout());
 
 /// A line of progress on standard error. It never blocks: lines that a stalled reader leaves no
 /// room for are dropped, and counted.
 pub fn note(line: impl Display) {
-    LOG.push(format!("{line}\n").into());
+    if !IS_QUIET.load(Relaxed) {
+        LOG.push(format!("{line}\n").into());
+    }
+}
+
+/// Runs `work` with no log, for a caller that takes any line there for an error.
+pub fn quietly<T>(work: impl FnOnce() -> T) -> T {
+    IS_QUIET.store(true, Relaxed);
+    let result = work();
+    IS_QUIET.store(false, Relaxed);
+    result
 }
 
 pub fn warn(line: impl Display) {
@@ -87,9 +99,14 @@ pub fn write_out(bytes: impl Into<Vec<u8>>) -> Result<()> {
 
 /// A command's result, on standard output. A reader such as `head` may leave early.
 pub fn print(text: impl Display) -> Result<()> {
+    print_while_read(text).map(drop)
+}
+
+/// The same, and returns whether the reader is still there.
+pub fn print_while_read(text: impl Display) -> Result<bool> {
     match send(format!("{text}\n").into()) {
         Err(error) if error.kind() != io::ErrorKind::BrokenPipe => Err(cannot_print(error)),
-        _ => Ok(()),
+        sent => Ok(sent.is_ok()),
     }
 }
 

@@ -7,6 +7,7 @@ use ringport::{BitRate, DeviceCounters, Link, QueueStats, Totals};
 use ringport_engine::{PortStatus, WorkerStatus};
 use serde::{Deserialize, Serialize};
 
+use super::RuleReports;
 use crate::units::grouped;
 
 /// The FCS, the preamble and the gap between frames.
@@ -157,6 +158,10 @@ pub struct PortReport {
     pub faults: u64,
     /// Times that the port was opened again after its device had gone.
     pub reconnects: u64,
+    /// What a router left to the kernel, by the causes that occurred.
+    pub kernel: BTreeMap<&'static str, u64>,
+    /// Filled in only for a status or a summary.
+    pub rules: RuleReports,
 }
 
 impl PortReport {
@@ -189,6 +194,8 @@ impl PortReport {
             device: DeviceReport { rx_pause_frames, tx_pause_frames, tx_discards },
             faults: port.faults,
             reconnects: port.reconnects,
+            kernel: port.kernel,
+            rules: RuleReports::default(),
         }
     }
 }

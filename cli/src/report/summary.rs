@@ -12,6 +12,8 @@ use crate::failure::{Failure, Result};
 use crate::output;
 use crate::units::grouped;
 
+const MOST_RULES_SHOWN: usize = 20;
+
 #[derive(Debug, Serialize)]
 pub struct PoolReport {
     pub buffers: usize,
@@ -112,7 +114,7 @@ fn rows(port: &PortReport) -> Vec<Vec<String>> {
     rows
 }
 
-/// What went wrong on a port, a line for each kind of trouble.
+/// What went wrong on a port, a line for each kind of trouble, and what its rules matched.
 fn troubles(port: &PortReport) -> Vec<String> {
     let listed = |counts: &mut dyn Iterator<Item = (&str, u64)>| {
         let counts = counts.filter(|&(_, count)| count > 0);
@@ -132,6 +134,10 @@ fn troubles(port: &PortReport) -> Vec<String> {
     ];
     let mut lines: Vec<String> = drops.iter().map(|drops| format!("dropped {drops}")).collect();
     lines.extend(listed(&mut events.into_iter()));
+    let kernel = listed(&mut port.kernel.iter().map(|(&cause, &count)| (cause, count)));
+    lines.extend(kernel.map(|causes| format!("left to the kernel: {causes}")));
+    let matched = port.rules.iter().filter(|rule| rule.packets > Some(0)).take(MOST_RULES_SHOWN);
+    lines.extend(matched.map(|rule| format!("rule `{}`: {}", rule.rule, rule.hits())));
     for (index, queue) in port.queues.iter().enumerate() {
         for (side, fault) in [("rx", &queue.rx_first_fault), ("tx", &queue.tx_first_fault)] {
             lines.extend(fault.iter().map(|f| format!("first fault of {side} queue {index}: {f}")));

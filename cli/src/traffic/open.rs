@@ -22,6 +22,7 @@ pub struct Plan<'a> {
     pub rx: Option<&'a str>,
     /// Has the card hold the sending port to this.
     pub card_rate: Option<BitRate>,
+    pub both_ways: bool,
     pub workers: &'a WorkerSettings,
     pub pool: &'a PoolSettings,
     pub run: &'a RunSettings,
@@ -35,9 +36,13 @@ struct Role<'a> {
 
 impl Plan<'_> {
     fn roles(&self) -> Vec<Role<'_>> {
-        let sending = self.tx.map(|spec| Role { spec, sends: true, measures: self.rx == self.tx });
+        let sending = self.tx.map(|spec| Role {
+            spec,
+            sends: true,
+            measures: self.rx == self.tx || self.both_ways,
+        });
         let other = self.rx.filter(|_| self.rx != self.tx);
-        let receiving = other.map(|spec| Role { spec, sends: false, measures: true });
+        let receiving = other.map(|spec| Role { spec, sends: self.both_ways, measures: true });
         sending.into_iter().chain(receiving).collect()
     }
 
@@ -76,17 +81,33 @@ impl Plan<'_> {
 
     pub fn open(&self) -> Result<(Pinned, TesterBuilder)> {
         let roles = self.roles();
+        if self.both_ways && roles.len() < 2 {
+            return Err(Failure::usage(
+                "traffic in reverse needs a second port",
+                "receive on another one",
+            ));
+        }
         self.run.check_output(&Vec::from_iter(roles.iter().map(|role| role.spec)))?;
-        self.tx.iter().try_for_each(|spec| spec::need_file(spec, "out"))?;
-        self.rx.iter().try_for_each(|spec| spec::need_file(spec, "in"))?;
+        for Role { spec, sends, measures } in &roles {
+            let directions = [("out", sends), ("in", measures)].into_iter().filter(|it| *it.1);
+            directions
+                .into_iter()
+                .try_for_each(|(direction, _)| spec::need_file(spec, direction))?;
+        }
         let found = self.find(&roles)?;
-        let sending = self.tx.and(found.first()).map_or(0, |port| port.probe.tx_queues);
-        let sending = sending.saturating_sub(usize::from(self.card_rate.is_some()));
-        let receiving = self.rx.and(found.last()).map_or(0, |port| port.probe.rx_queues);
-        if (self.tx.is_some() && sending == 0) || (self.rx.is_some() && receiving == 0) {
+        let counts = |of: &dyn Fn(&Role<'_>, &Found) -> Option<usize>| {
+            Vec::from_iter(roles.iter().zip(&found).filter_map(|(role, port)| of(role, port)))
+        };
+        let unpaced = usize::from(self.card_rate.is_some());
+        let sending = counts(&|role, port| {
+            role.sends.then_some(port.probe.tx_queues.saturating_sub(unpaced))
+        });
+        let receiving = counts(&|role, port| role.measures.then_some(port.probe.rx_queues));
+        if sending.contains(&0) || receiving.contains(&0) {
             let cause = "a port has no queue in the direction that it is needed for";
             return Err(Failure::usage(cause, "leave out rx-queues=0 and tx-queues=0"));
         }
+        let [sending, receiving]: [usize; 2] = [sending, receiving].map(|it| it.iter().sum());
         let node = ports::numa_node(&found);
         let cores = cores::choose(self.workers.cores.as_ref(), sending + receiving, node)?;
         let pool =
@@ -99,16 +120,20 @@ impl Plan<'_> {
 
         let WorkerSettings { idle, link_speed, .. } = *self.workers;
         let mut tester = Tester::builder(&session.pool);
-        tester = tester.workers(cores.len()).idle(idle.into()).link_speed(link_speed);
+        tester = tester
+            .workers(cores.len())
+            .idle(idle.into())
+            .link_speed(link_speed)
+            .both_ways(self.both_ways);
         tester = with(tester, self.card_rate.map(|_| PACED_CLASS), TesterBuilder::paced_by_class);
         let ports = session.ports.iter().filter_map(|slot| slot.share());
-        for ((role, port), queues) in roles.iter().zip(ports).zip(queues) {
-            tester = match (role.sends, role.measures) {
-                (true, true) => tester.send_and_measure_on(port, queues),
-                (true, false) => tester.send_on(port, queues),
-                (false, _) => tester.measure_on(port, queues),
+        for (number, ((role, port), queues)) in roles.iter().zip(ports).zip(queues).enumerate() {
+            tester = match role.sends && number == 0 {
+                true if self.rx == self.tx => tester.send_and_measure_on(port, queues),
+                true => tester.send_on(port, queues),
+                false => tester.measure_on(port, queues),
             };
         }
-        Ok((Pinned { session, cores }, tester))
+        Ok((Pinned::new(session, cores), tester))
     }
 }

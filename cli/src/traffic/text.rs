@@ -1,6 +1,6 @@
 //! Measurements as people read them.
 
-use ringport_traffic::{Limit, Percentiles, Rate, ReceiveReport, SendReport};
+use ringport_traffic::{Limit, Percentiles, Rate, ReceiveReport, SendReport, StreamReport};
 
 use crate::units::{grouped, scaled};
 
@@ -58,6 +58,51 @@ pub fn rate(rate: Rate) -> String {
         Rate::Bits(rate) => scaled(rate, "bit/s"),
         _ => "max".into(),
     }
+}
+
+/// Says how a rate was taken, since `1k` is packets to some and bits to others.
+pub fn note_meaning(flag: &str, rate: Option<Rate>) {
+    if let Some(Rate::Bits(bits)) = rate {
+        let (exact, hint) = (grouped(bits as u64), "; for packets, end it in pps");
+        let hint = if bits < 1e6 { hint } else { "" };
+        crate::output::note(format_args!("{flag} is {exact} bit/s on the wire{hint}"));
+    }
+}
+
+/// The heads, and then a row for each.
+pub fn stream_rows<'a>(streams: impl IntoIterator<Item = &'a StreamReport>) -> Vec<Vec<String>> {
+    let heads = [
+        "stream",
+        "direction",
+        "sent",
+        "at",
+        "received",
+        "lost",
+        "loss",
+        "reordered",
+        "median",
+        "99%",
+        "max",
+    ];
+    let row = |StreamReport { name, direction, sent, received, .. }: &StreamReport| {
+        let (received, latency) =
+            (received.as_ref(), received.as_ref().and_then(|it| it.latency_ns));
+        let cells = [
+            Some(name.clone()),
+            Some(direction.name().into()),
+            Some(grouped(sent.packets)),
+            Some(scaled(sent.bits_per_second, "bit/s")),
+            received.map(|it| grouped(it.packets)),
+            received.map(|it| grouped(it.lost)),
+            received.map(|it| percent(it.loss())),
+            received.map(|it| grouped(it.reordered)),
+            latency.map(|it| shown(it.p50)),
+            latency.map(|it| shown(it.p99)),
+            latency.map(|it| shown(it.max)),
+        ];
+        cells.map(|cell| cell.unwrap_or("-".into())).to_vec()
+    };
+    [heads.map(String::from).to_vec()].into_iter().chain(streams.into_iter().map(row)).collect()
 }
 
 pub fn sent(sent: &SendReport) -> Vec<String> {

@@ -1,10 +1,12 @@
 //! The thresholds of `gen` and `sink`, and the exit status of their runs.
 
-use ringport_traffic::{Breach, Error, Loss, Rate, Report, Tester, Thresholds};
+use std::time::Duration;
+
+use ringport_traffic::{Breach, Error, Loss, Percentile, Rate, Report, Tester, Thresholds};
 
 use super::settings::with;
 use super::text::{self, percent};
-use super::values::{parse_loss, parse_rate};
+use super::values::{parse_latency, parse_loss, parse_rate};
 use crate::failure::{Failure, Result};
 use crate::units::grouped;
 
@@ -17,23 +19,34 @@ pub struct ThresholdSettings {
     /// Exit with 1 below this rate: that received, or that sent if nothing is measured
     #[arg(long, value_name = "RATE", value_parser = parse_rate)]
     pub min_rate: Option<Rate>,
+    /// Exit with 1 if any packet takes longer, such as 5ms, or a percentile does, such as p99=2ms
+    #[arg(long, value_name = "LIST", value_delimiter = ',', value_parser = parse_latency)]
+    pub max_latency: Vec<(Percentile, Duration)>,
 }
 
 impl ThresholdSettings {
     pub fn are_set(&self) -> bool {
-        self.max_loss.is_some() || self.min_rate.is_some()
+        self.that_measures().is_some() || self.min_rate.is_some()
+    }
+
+    /// The flag of one that needs a receiving port.
+    pub fn that_measures(&self) -> Option<&'static str> {
+        let latency = (!self.max_latency.is_empty()).then_some("--max-latency");
+        self.max_loss.map(|_| "--max-loss").or(latency)
     }
 
     /// Call it once the link's speed is known.
     pub fn on(&self, tester: &Tester) -> Result<Thresholds> {
         let thresholds = with(Thresholds::new(), self.max_loss, Thresholds::max_loss);
+        let thresholds =
+            self.max_latency.iter().fold(thresholds, |it, &(of, most)| it.max_latency(of, most));
         let Some(rate) = self.min_rate else { return Ok(thresholds) };
         Ok(thresholds.min_rate(rate, tester.link_speed())?)
     }
 
     /// Says what was not met, in terms of flags.
     pub fn failure(&self, breach: Breach) -> Failure {
-        let flag = if self.max_loss.is_some() { "--max-loss" } else { "--min-rate" };
+        let flag = self.that_measures().unwrap_or("--min-rate");
         Failure::Run(match breach {
             Breach::Flawed(flaw) => {
                 format!("{}, so {flag} is not met", Failure::from(Error::from(flaw)))
@@ -54,6 +67,13 @@ impl ThresholdSettings {
             Breach::Rate { measured, least, .. } => {
                 let [measured, least] = [measured, least].map(text::rate);
                 format!("the rate was {measured}, which is under the --min-rate of {least}")
+            }
+            Breach::Latency { of, measured, most, .. } => {
+                let [measured, most] = [measured, most].map(text::shown);
+                format!(
+                    "the {} latency was {measured}, which is over the --max-latency of {most}",
+                    of.name()
+                )
             }
             other => other.to_string(),
         })

@@ -2,9 +2,10 @@ use std::fs;
 use std::os::unix::fs::PermissionsExt;
 use std::process::Command;
 
-use ringport_sim::{Nic, Sim, require, require_program, require_root};
+use ringport_sim::{Nic, Sim, require_program, require_root};
 
 use crate::{RINGPORT, Ran};
+use ringport_testing::kernel::refuse_huge_pages;
 use ringport_testing::netns::{check_untouched, isolated, run, veth};
 
 const PORT: &str = "rdma:mlx5_0";
@@ -109,17 +110,10 @@ fn a_low_memlock_limit() {
 
 #[test]
 fn too_few_huge_pages() {
-    let free = |size: &str| {
-        let path = format!("/sys/kernel/mm/hugepages/hugepages-{size}kB/free_hugepages");
-        fs::read_to_string(path).map_or(0, |text| text.trim().parse::<usize>().unwrap())
-    };
-    if require(free("1048576") == 0 && free("2048") < 200, "a host with few free huge pages") {
-        let ran = doctor(Sim::new(), ":", &format!("--json {PORT} --huge-pages 1G"));
-        advises(&ran, "huge-pages", "fail", "hugepages-1048576kB/nr_hugepages");
-        let buffers = (free("2048") + 20) * 1024;
-        let ran = doctor(Sim::new(), ":", &format!("--json {PORT} --buffers {buffers}"));
-        advises(&ran, "huge-pages", "warn", "hugepages-2048kB/nr_hugepages");
-    }
+    refuse_huge_pages();
+    let ran = doctor(Sim::new(), ":", &format!("--json {PORT} --huge-pages 1G"));
+    advises(&ran, "huge-pages", "fail", "hugepages-1048576kB/nr_hugepages");
+    advises(&on_port(Sim::new(), ":"), "huge-pages", "warn", "hugepages-2048kB/nr_hugepages");
 }
 
 #[test]

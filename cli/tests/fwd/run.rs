@@ -46,7 +46,8 @@ impl Forwarder {
             let sim = Sim::new().options(words(options));
             sim.options(["--report", report.path().to_str().unwrap()]).command(RINGPORT)
         });
-        command.arg("fwd").args(words(arguments)).envs(variables.iter().copied());
+        command.args((!arguments.starts_with("route ")).then_some("fwd"));
+        command.args(words(arguments)).envs(variables.iter().copied());
         command.args((!arguments.contains("--check")).then_some("--json"));
         for (flag, value) in [("--duration", "100s"), ("--huge-pages", "off")] {
             if !arguments.contains(flag) && !arguments.contains("--config") {
@@ -107,6 +108,26 @@ impl Ended {
 
     pub fn model(&self) -> &Report {
         self.model.as_ref().unwrap()
+    }
+
+    /// Every buffer came home, and every packet that any port received or that was `mirrored` is
+    /// accounted for.
+    #[track_caller]
+    pub fn balanced_in_all(self, mirrored: u64) -> Self {
+        assert_eq!(self.status.code(), Some(0), "{}", self.messages);
+        assert_eq!(self.summary["pool"]["free"], self.summary["pool"]["buffers"]);
+        let (mut came, mut went) = (mirrored, 0);
+        for (port, report) in self.summary["ports"].as_array().unwrap().iter().enumerate() {
+            let kernel = report["kernel"].as_object().unwrap().values();
+            came += self.number(&format!("{port}/rx_packets"));
+            went += self.number(&format!("{port}/tx_packets"))
+                + kernel.map(|it| it.as_u64().unwrap()).sum::<u64>();
+            went +=
+                ["tx_", "fwd_", "route_"].map(|kind| self.drops(port, kind)).iter().sum::<u64>();
+        }
+        assert_eq!(came, went, "{}", self.messages);
+        assert!(self.model.iter().all(|it| it.violations.is_empty() && it.wrong_frames() == 0));
+        self
     }
 
     /// Every buffer came home, every packet received is accounted for, and the model agrees.

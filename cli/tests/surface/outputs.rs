@@ -25,6 +25,7 @@ idle = 'sleep'
 metrics = 0
 control = 'socket'
 rules = ['arp => drop']
+sets.none = '/dev/null'
 pool.huge-pages = 'off'
 port = [{ spec = 'rdma:mlx5_0' }, { spec = 'rdma:mlx5_1' }]";
 
@@ -72,7 +73,7 @@ pub fn gather(surface: &mut Surface) {
     let folder = tempfile::tempdir().unwrap();
     let folder = folder.path();
     let ports = "rdma:mlx5_0 rdma:mlx5_1";
-    let trials = "--sizes 64 --duration 20ms --max-rate 1kpps --step 50% --wait 20s --csv r.csv";
+    let trials = "--sizes 64 --duration 20ms --max-rate 1kpps --step 50% --wait 20s --back-to-back --csv r.csv";
     let runs = [
         "gen pcap:out=f.pcap --count 10".into(),
         "gen rdma:mlx5_0 --rx rdma:mlx5_1 --count 10 --wait 2s".into(),
@@ -85,6 +86,15 @@ pub fn gather(surface: &mut Surface) {
         let out = outcome(&mut on_model(folder, "", &format!("{line} {GENTLE}"))).1;
         json(surface, line.split(' ').next().unwrap(), &out, true);
     }
+    let line = format!(
+        "gen rdma:mlx5_0 --rx rdma:mlx5_1 --count 10 --json-intervals --interval 1h {GENTLE}"
+    );
+    json(
+        surface,
+        "gen --json-intervals",
+        outcome(&mut on_model(folder, "", &line)).1.lines().next().unwrap(),
+        false,
+    );
     let csv = fs::read_to_string(folder.join("r.csv")).unwrap();
     for (position, column) in (1..).zip(csv.lines().next().unwrap().split(',')) {
         surface.add(format!("csv rfc2544: column {position:02} is {column}"));

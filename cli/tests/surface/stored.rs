@@ -3,6 +3,7 @@
 use std::collections::BTreeSet;
 use std::fs;
 
+use ringport_testing::pcap;
 use serde_json::Value;
 use toml::de::{DeTable, DeValue};
 
@@ -35,7 +36,10 @@ fn keys_in(prefix: &str, value: &DeValue, keys: &mut BTreeSet<String>) {
         DeValue::Array(items) => items.iter().for_each(|it| keys_in(prefix, it.get_ref(), keys)),
         DeValue::Table(table) => table.iter().for_each(|(key, value)| {
             let key = format!("{prefix}{}", key.get_ref());
-            keys_in(&format!("{key}."), value.get_ref(), keys);
+            // The user names the sets.
+            if key != "sets" {
+                keys_in(&format!("{key}."), value.get_ref(), keys);
+            }
             keys.insert(key);
         }),
         _ => {}
@@ -63,4 +67,24 @@ fn a_capture_of_test_traffic_is_measured_as_when_it_was_made() {
     let counts = ["streams", "packets", "lost", "duplicates", "corrupt", "foreign", "untimed"];
     assert_eq!(counts.map(|name| &received[name]), [8, 95, 1, 1, 0, 0, 0], "{received}");
     assert_eq!([&received["latency_ns"]["min"], &received["latency_ns"]["max"]], [6840, 14_448]);
+}
+
+/// The same seed must go on giving the same frames.
+#[test]
+fn a_profile_sends_what_it_did_when_it_was_written() {
+    let file = tempfile::Builder::new().suffix(".pcap").tempfile().unwrap();
+    let (port, profile) = (
+        format!("pcap:out={}", file.path().display()),
+        format!("{STORED}/profiles/version-1.toml"),
+    );
+    let (status, _, err) = ringport(&["gen", &port, "--profile", &profile, "--huge-pages", "off"]);
+    assert_eq!(status, 0, "{err}");
+    // A signature lies beyond these bytes, and changes with each run.
+    let heads = |frames: Vec<Vec<u8>>| {
+        Vec::from_iter(frames.iter().map(|it| it[..if it[12] == 8 { 42 } else { 124 }].to_vec()))
+    };
+    assert_eq!(
+        heads(pcap::read(file.path())),
+        heads(pcap::read(format!("{STORED}/profiles/version-1.pcap")))
+    );
 }

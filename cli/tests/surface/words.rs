@@ -115,6 +115,7 @@ pub fn config_keys() -> Vec<String> {
     let tables = [
         ("", ""),
         ("pool.", "[pool]"),
+        ("route.", "[route]"),
         ("port.", "[[port]]"),
         ("port.class.", "[[port]]\nspec = 'rdma:a'\n[[port.class]]"),
     ];

@@ -168,7 +168,7 @@ fn wrong_flags_are_refused_with_the_remedy() {
         ("--pace card", "--rate"),
         ("--pace card --rate 1G", "lacks"),
         ("--vlan 4095", "0 to 4094"),
-        ("--dscp ef", "0 to 63"),
+        ("--dscp af51", "0 to 63"),
         ("--duration soon", "500ms"),
     ];
     for (flags, remedy) in cases {

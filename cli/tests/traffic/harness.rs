@@ -31,6 +31,19 @@ impl Record {
     }
 }
 
+impl From<Vec<u8>> for Record {
+    fn from(frame: Vec<u8>) -> Self {
+        Self { time: SECOND, wire_len: frame.len(), frame }
+    }
+}
+
+/// The entry of `streams[]` for a name and a direction.
+#[track_caller]
+pub fn stream<'a>(report: &'a Value, name: &str, direction: &str) -> &'a Value {
+    let mut streams = report["streams"].as_array().unwrap().iter();
+    streams.find(|it| it["name"] == name && it["direction"] == direction).unwrap()
+}
+
 pub fn frames(records: &[Record]) -> Vec<&[u8]> {
     records.iter().map(|record| &record.frame[..]).collect()
 }
@@ -102,6 +115,22 @@ impl Folder {
     pub fn fail(&self, line: &str, code: i32, words: &str) {
         let (status, _, err) = self.start(line).wait();
         assert!(status.code() == Some(code) && err.contains(words), "{line}: {status}: {err}");
+    }
+
+    /// Writes a profile of these streams, whose keys are apart by semicolons.
+    pub fn profile(&self, name: &str, streams: &[impl AsRef<str>]) {
+        let table =
+            |keys: &_| format!("[[stream]]\n{}\n", AsRef::<str>::as_ref(keys).replace("; ", "\n"));
+        let text = "version = 1\n".to_owned() + &String::from_iter(streams.iter().map(table));
+        fs::write(self.path(name), text).unwrap();
+    }
+
+    /// The log of a run that succeeds.
+    #[track_caller]
+    pub fn log(&self, line: &str) -> String {
+        let (status, _, log) = self.start(line).wait();
+        assert!(status.success(), "{line}: {log}");
+        log
     }
 
     pub fn write(&self, name: &str, records: &[Record]) {

@@ -1,13 +1,13 @@
 //! Through devices that are not ours: the kernel's IP forwarding, and DPDK's testpmd.
 
-use std::fs;
 use std::process::Command;
 
 use serde_json::Value;
 
 use crate::harness::{Folder, check, succeed};
+use crate::lab::router;
 use ringport_testing::lab::Process;
-use ringport_testing::netns::{Namespace, have, run, veth, wait_until_up};
+use ringport_testing::netns::{Namespace, have, veth};
 
 const SHORT_TEST: &str = "--sizes 128,1518 --duration 100ms --max-rate 2kpps --step 50% --wait 5s";
 
@@ -21,35 +21,6 @@ fn check_both_sizes_pass(report: &Value) {
             "{size}"
         );
     }
-}
-
-/// The tester's namespace, with `t0` and `t1`, and the router's.
-fn router() -> Option<[Namespace; 2]> {
-    let [tester, router] = [Namespace::new()?, Namespace::new()?];
-    for side in 0..2 {
-        tester.enter(|| {
-            veth(&format!("t{side}"), &format!("r{side}"), 1, 1500);
-            run(&format!("ip link set r{side} netns {}", router.path()));
-        });
-        router.enter(|| {
-            for key in [
-                format!("ipv6/conf/r{side}/disable_ipv6=0"),
-                format!("ipv6/conf/r{side}/accept_dad=0"),
-            ] {
-                let (name, value) = key.split_once('=').unwrap();
-                fs::write(format!("/proc/sys/net/{name}"), value).unwrap();
-            }
-            run(&format!("ip address add 198.{}.0.1/24 dev r{side}", 18 + side));
-            run(&format!("ip address add 2001:2:0:{side}::1/64 dev r{side} nodad"));
-            run(&format!("ip link set r{side} up"));
-            wait_until_up(&format!("r{side}"));
-        });
-    }
-    router.enter(|| {
-        fs::write("/proc/sys/net/ipv4/ip_forward", "1").unwrap();
-        fs::write("/proc/sys/net/ipv6/conf/all/forwarding", "1").unwrap();
-    });
-    Some([tester, router])
 }
 
 #[test]

@@ -44,8 +44,9 @@ fn a_known_capacity_is_found_and_users_text_stays_text() {
     assert!(page.contains("<h1>=1+&lt;script&gt;alert(&quot;&amp;&quot;)&lt;/script&gt;</h1>"));
     assert!(["<script", "src=", "href=", "url(", "NaN"].iter().all(|it| !page.contains(it)));
     let csv = fs::read_to_string(folder.path("r.csv")).unwrap();
-    assert_eq!(csv.lines().count(), 3 + curve.len());
-    assert!(csv.lines().all(|line| line.split(',').count() == 13));
+    assert_eq!(csv.lines().count(), 3 + curve.len() + size["trials"].as_array().unwrap().len());
+    // No cell before the command has a comma.
+    assert!(csv.lines().all(|line| line.split(',').nth(19).unwrap().starts_with(['c', '"'])));
     assert!(csv.lines().skip(1).all(|line| line.starts_with("\"'=1+<script>alert(\"\"&\"\")")));
 }
 

@@ -51,19 +51,40 @@ fn provide_captures(folder: &Path, arguments: &[String]) {
     }
 }
 
+/// Writes the sets' files that the command or its configuration names.
+fn provide_sets(folder: &Path, text: &str) {
+    for name in text.split(['"', '=', ' ']).filter(|word| word.ends_with(".txt")) {
+        fs::write(folder.join(name), "198.19.255.0/24\n").unwrap();
+    }
+}
+
 /// `options` are the launcher's, if the page gives any.
 pub fn run(snippet: &Snippet, folder: &Path, options: &[&str], words: &[&str]) {
     let mut arguments: Vec<String> = words.iter().map(|&word| word.into()).collect();
     let has = |flag| words.contains(&flag);
     let config = take_flag(&mut arguments.clone(), "--config");
     let config = config.map(|path| provide_config(snippet, &folder.join(path)));
-    let on_a_card = (words.join(" ") + &config.unwrap_or_default()).contains("rdma:");
+    let text = words.join(" ") + &config.unwrap_or_default();
+    let on_a_card = text.contains("rdma:");
+    provide_sets(folder, &text);
+    if let Some(name) = take_flag(&mut arguments.clone(), "--profile") {
+        // Any other is the page's own.
+        let _ = fs::copy(root().join("docs/profiles").join(&name), folder.join(name));
+    }
     provide_captures(folder, &arguments);
     take_flag(&mut arguments, "--cores");
     let report = |output: &Output| format!("{}: {words:?}: {output:#?}", snippet.name);
 
     match words[0] {
         "fwd" if has("--check") => {}
+        _ if words[0] == "route" || text.contains("[route]") => {
+            for switch in ["ipv4/ip_forward", "ipv6/conf/all/forwarding"] {
+                fs::write(format!("/proc/sys/net/{switch}"), "1").unwrap();
+            }
+            arguments.extend(["--duration", "20ms"].map(Into::into));
+            let output = on_model(folder, &["--kernel"], &arguments);
+            return assert!(output.status.success(), "{}", report(&output));
+        }
         "fwd" | "gen" | "sink" | "capture" | "replay" => {
             take_flag(&mut arguments, "--duration");
             take_flag(&mut arguments, "--count");
@@ -74,11 +95,14 @@ pub fn run(snippet: &Snippet, folder: &Path, options: &[&str], words: &[&str]) {
             let options = if options.is_empty() && words[0] == "fwd" { &fed } else { options };
             let output = on_model(folder, options, &arguments);
             // A verdict on so short a run may go either way.
-            let judged = has("--max-loss") || has("--min-rate") || has("--expect");
+            let judged =
+                has("--max-loss") || has("--min-rate") || has("--expect") || has("--profile");
             let reached_verdict =
                 output.status.code() == Some(1) && output.stderr.contains("after");
             assert!(output.status.success() || judged && reached_verdict, "{}", report(&output));
             let sent: u64 = output.report.ports.iter().map(|port| port.sent).sum();
+            // A tap aggregator sends nothing by its cards.
+            let moves = moves && !text.contains("balance");
             return assert!(sent > 0 || !moves || !on_a_card, "{}", report(&output));
         }
         // These take long or need a peer, so they run only until they look for it.

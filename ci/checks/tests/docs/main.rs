@@ -91,7 +91,7 @@ fn localised(text: &str) -> String {
 fn sandboxed(name: &str, body: impl FnOnce(&Path) + Send) {
     let folder = Path::new(&scratch("docs")).join(name);
     let _ = fs::remove_dir_all(&folder);
-    for inner in ["etc/ringport", "run/ringport", "run/vpp", "tmp"] {
+    for inner in ["etc/ringport", "run/ringport", "run/vpp", "tmp", "var/lib/ringport"] {
         fs::create_dir_all(folder.join(inner)).unwrap();
     }
     netns::isolated(|| {
@@ -133,11 +133,15 @@ fn nested_and_indented_blocks_are_found_and_paths_are_moved() {
 }
 
 #[test]
-fn configuration_files_forward() {
+fn configuration_files_and_profiles_run() {
     check_each("toml", |snippet| {
         sandboxed(&snippet.name, |folder| {
             fs::write(folder.join("page.toml"), localised(&snippet.code)).unwrap();
-            command::run(snippet, folder, &[], &["fwd", "--config", "page.toml"]);
+            let line = match snippet.code.contains("[[stream]]") {
+                true => "gen rdma:mlx5_0 --rx rdma:mlx5_1 --profile page.toml --max-loss 0",
+                false => "fwd --config page.toml",
+            };
+            command::run(snippet, folder, &[], &Vec::from_iter(line.split(' ')));
         });
     });
 }

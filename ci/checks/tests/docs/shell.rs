@@ -10,6 +10,7 @@ use ringport_testing::built::{self, succeed};
 /// Programs of others, whose arguments go unchecked. Any program not named in this file fails.
 const FOREIGN: &[&str] = &[
     "apt",
+    "bird",
     "curl",
     "dpdk-testpmd",
     "echo",

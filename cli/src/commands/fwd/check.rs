@@ -21,6 +21,9 @@ pub fn describe(settings: &Settings) -> Result<String> {
     let found: Vec<Option<Found>> = found.collect::<Result<_>>()?;
     let set = |(key, value): (&str, Option<String>)| Some(format!("{key} {}", value?));
     let mut lines: Vec<String> = settings.at_start().into_iter().filter_map(set).collect();
+    lines.extend(
+        settings.sets.iter().map(|(name, set)| format!("set {name} has {} entries", set.entries())),
+    );
     for (port, found) in found.iter().enumerate() {
         describe_port(settings, port, found.as_ref(), &mut lines);
     }
@@ -33,7 +36,7 @@ pub fn describe(settings: &Settings) -> Result<String> {
     // A file that names devices which are not here may be meant for another host.
     if found.is_some() || settings.config.is_none() {
         match &found {
-            Some(found) => lines.extend(describe_run(settings, found)?),
+            Some(_) => lines.extend(describe_run(settings)?),
             None => drop(cores::choose(settings.cores.as_ref(), 1, None)?),
         }
         settings.metrics.map(check_metrics).transpose()?;
@@ -66,21 +69,30 @@ fn find(settings: &Settings, port: usize, unchecked: &mut Vec<String>) -> Result
             return Ok(None);
         }
     };
-    found.check_host_keeps_no_address(&spec)?;
+    if settings.route.is_none() {
+        found.check_host_keeps_no_address(&spec)?;
+    }
     // A card has an address even where its interface cannot be seen.
     let has_address = !settings.outlines[port].macs.is_empty()
         || found.probe.interface.is_some()
         || found.probe.kind.medium == Medium::Card;
-    if settings.mac == MacMode::Rewrite && !has_address && settings.receives(settings.peer(port)) {
+    if settings.mac == MacMode::Rewrite
+        && !has_address
+        && settings.peer(port).is_some_and(|peer| settings.receives(peer))
+    {
         return Err(no_address(&spec).into());
     }
     Ok(Some(found))
 }
 
 fn describe_port(settings: &Settings, port: usize, found: Option<&Found>, lines: &mut Vec<String>) {
-    let (name, peer) = (settings.name(port), settings.name(settings.peer(port)));
-    let (spec, outline) = (settings.spec(port), &settings.outlines[port]);
-    lines.push(format!("{name} ({spec}) forwards to {peer}"));
+    let (name, spec, outline) =
+        (settings.name(port), settings.spec(port), &settings.outlines[port]);
+    lines.push(match (settings.peer(port), &settings.route) {
+        (Some(peer), _) => format!("{name} ({spec}) forwards to {}", settings.name(peer)),
+        (None, Some(_)) => format!("{name} ({spec}) is a port of the router"),
+        (None, None) => format!("{name} ({spec}) has no peer"),
+    });
     let probe = found.map(|found| &found.probe).filter(|_| outline.classes.is_empty());
     let rx = outline.rx_queues.or(probe.map(|probe| probe.rx_queues));
     let tx = outline.tx_queues.or(probe.map(|probe| probe.tx_queues));
@@ -96,16 +108,12 @@ fn describe_port(settings: &Settings, port: usize, found: Option<&Found>, lines:
     lines.extend(outline.rules.iter().map(|rule| format!("  rule {rule}")));
 }
 
-fn describe_run(settings: &Settings, found: &[Found]) -> Result<Vec<String>> {
+fn describe_run(settings: &Settings) -> Result<Vec<String>> {
     let plan = settings.engine().plan()?;
     let mut lines = vec![format!("the pool would have {} buffers", plan.buffers())];
     // A worker needs a send queue that is fed. With classes, only the open queues tell how many are.
     if settings.outlines.iter().all(|outline| outline.classes.is_empty()) {
-        let fed = |from: usize| {
-            found[from].probe.rx_queues.min(found[settings.peer(from)].probe.tx_queues)
-        };
-        let cores = plan.cores().iter().copied().take((0..found.len()).map(fed).sum()).collect();
-        lines.push(format!("it would forward on core {}", CoreList(cores)));
+        lines.push(format!("it would forward on core {}", CoreList(plan.busy_cores().into())));
     }
     Ok(lines)
 }

@@ -1,4 +1,4 @@
-//! What `fwd` is asked to do, whoever asks.
+//! What `fwd` or `route` is asked to do, whoever asks.
 
 use std::net::{Ipv4Addr, SocketAddr};
 use std::path::PathBuf;
@@ -6,15 +6,21 @@ use std::time::Duration;
 
 use clap::ValueEnum;
 use ringport::{Class, MacAddr, PortBuilder, PortOutline, Receive, Rule, Spec};
-use ringport_engine::internal::{self, DEFAULT_BURST, DEFAULT_WAKE_DELAY};
+use ringport_engine::internal::{
+    DEFAULT_BURST, DEFAULT_WAKE_DELAY, Pairs, Reader, find_port, ports_named,
+};
 pub use ringport_engine::internal::{LARGEST_BURST, LONGEST_WAKE_DELAY, MOST_PORTS};
-use ringport_engine::{Engine, EngineBuilder, MacEdit};
+use ringport_engine::{Engine, EngineBuilder, MacEdit, PrefixSet, Routing};
 
+use super::flags::RouteSettings;
+use super::sets::SetFile;
 use crate::cores::CoreList;
 use crate::failure::{Failure, Result};
 use crate::files::{self, Use};
 use crate::ports::{self, PoolSettings};
 use crate::session::RunSettings;
+use crate::spelling::suggest;
+use crate::traffic::settings::with;
 use crate::{report, units};
 
 const LONGEST_TRACE: usize = 65_536;
@@ -62,13 +68,11 @@ pub fn parse_address(text: &str) -> std::result::Result<SocketAddr, String> {
 }
 
 /// The arguments whose place a configuration file takes.
-const IN_THE_FILE: [&str; 13] = [
+const IN_THE_FILE: [&str; 11] = [
     "ports",
     "cores",
     "queues",
     "burst",
-    "mac",
-    "next_hop",
     "rules",
     "idle",
     "wake_delay",
@@ -81,10 +85,10 @@ const IN_THE_FILE: [&str; 13] = [
 /// `Default` gives what an empty command line would.
 #[derive(Clone, Debug, Default, clap::Args)]
 pub struct Settings {
-    /// Ports, which pair up in order; one alone reflects
+    /// The ports, which rules call port0, port1 and so on
     #[arg(value_name = "PORT", required_unless_present = "config")]
     pub ports: Vec<String>,
-    /// Take the ports and settings from a TOML file; SIGHUP reloads its rules
+    /// Take the ports and settings from a TOML file; SIGHUP reloads its rules and sets
     #[arg(long, value_name = "FILE", conflicts_with_all = IN_THE_FILE)]
     pub config: Option<PathBuf>,
     /// Check the settings and stop, without opening anything
@@ -114,16 +118,27 @@ pub struct Settings {
     /// The most packets to take from a queue at once, up to 4096 [default: 256]
     #[arg(long, value_name = "N", value_parser = units::parse_count::<usize>)]
     pub burst: Option<usize>,
-    /// What to do with MAC addresses
-    #[arg(long, value_name = "MODE", value_enum, default_value_t, ignore_case = true)]
+    #[arg(skip)]
     pub mac: MacMode,
-    /// Destinations for --mac rewrite: one for each port in order, or one for all
-    #[arg(long, value_name = "MAC", value_delimiter = ',')]
+    #[arg(skip)]
     pub next_hop: Vec<MacAddr>,
-    /// A flow rule for every port, such as 'udp dst port 53 => queue 1'; may be repeated, and the
+    #[arg(skip)]
+    pub propagate_link_loss: bool,
+    /// From a file: how many pairs the first ports form.
+    #[arg(skip)]
+    pub pairs: Option<usize>,
+    #[arg(skip)]
+    pub route: Option<RouteSettings>,
+    /// A flow rule for every port, such as 'udp dst port 53 => drop'; may be repeated, and the
     /// first match decides
     #[arg(long = "rule", value_name = "RULE")]
     pub rules: Vec<Rule>,
+    /// A file of prefixes, for rules to test as net @NAME; may be repeated, and SIGHUP reloads it
+    #[arg(long = "set", value_name = "NAME=FILE")]
+    pub set_files: Vec<SetFile>,
+    /// What those hold. `config::resolve` fills it in.
+    #[arg(skip)]
+    pub sets: Vec<(String, PrefixSet)>,
     /// What a worker does when it has no packets
     #[arg(long, value_name = "MODE", value_enum, default_value_t, ignore_case = true)]
     pub idle: IdleMode,
@@ -154,9 +169,25 @@ impl Settings {
         self.wake_delay.unwrap_or(DEFAULT_WAKE_DELAY)
     }
 
+    fn pairs(&self) -> Pairs {
+        Pairs::new(self.ports.len(), self.pairs.or(self.route.as_ref().map(|_| 0)))
+    }
+
     /// The port that `port` forwards to, and receives from.
-    pub fn peer(&self, port: usize) -> usize {
-        internal::peer(port, self.ports.len())
+    pub fn peer(&self, port: usize) -> Option<usize> {
+        self.pairs().peer(port)
+    }
+
+    /// The first port of a forwarder that has no peer, and that no rule uses.
+    pub fn idle_port(&self) -> Option<usize> {
+        let is_used = |port| self.pairs().is_used_by_rules(port, &self.outlines, &self.names());
+        (0..self.ports.len())
+            .find(|&port| self.route.is_none() && self.peer(port).is_none() && !is_used(port))
+    }
+
+    /// Whether SIGHUP has anything to reload.
+    pub fn has_files(&self) -> bool {
+        self.config.is_some() || !self.set_files.is_empty()
     }
 
     /// The destination of rewritten frames that leave by `port`.
@@ -169,6 +200,34 @@ impl Settings {
         self.entries.get(port).map_or_else(|| ports::default_name(port), |entry| entry.name.clone())
     }
 
+    pub fn names(&self) -> Vec<String> {
+        (0..self.ports.len().max(self.entries.len())).map(|port| self.name(port)).collect()
+    }
+
+    /// Refuses a rule that names a port or a set which is not there.
+    pub fn check_names(&self, rule: &Rule) -> std::result::Result<(), String> {
+        let is_known = |name: &&str| self.set_files.iter().any(|set| set.has_name(name));
+        if let Some(name) = rule.filter().sets().into_iter().find(|name| !is_known(name)) {
+            return Err(format!(
+                "no set is named `{name}`; give it with --set {name}=FILE, or under [sets]"
+            ));
+        }
+        ports_named(rule).iter().try_for_each(|name| {
+            let names = self.names();
+            let names = Vec::from_iter(names.iter().map(String::as_str));
+            let unknown = || format!("no port is named `{name}`; {}", suggest(name, &names));
+            find_port(names.iter().copied(), name).map(drop).ok_or_else(unknown)
+        })
+    }
+
+    /// Whether a rule for every port is for this one. It is not for those that it sends to, whose
+    /// frames would come straight back.
+    pub fn shares(&self, port: usize, rule: &Rule) -> bool {
+        let is_this =
+            |name: &String| find_port(self.names().iter().map(String::as_str), name) == Some(port);
+        self.ports.len().max(self.entries.len()) == 1 || !ports_named(rule).iter().any(is_this)
+    }
+
     /// A port's spec as it may be shown.
     pub fn spec(&self, port: usize) -> String {
         Spec::redact(&self.ports[port])
@@ -177,13 +236,19 @@ impl Settings {
     /// A port's own rules, then those for every port.
     pub fn rules_of(&self, port: usize) -> Vec<Rule> {
         let own = self.entries.get(port).into_iter().flat_map(|entry| &entry.rules);
-        own.chain(&self.rules).cloned().collect()
+        own.chain(self.rules.iter().filter(|rule| self.shares(port, rule))).cloned().collect()
     }
 
     /// A port as it was asked for, apart from the rules that stand beside its spec.
     pub fn builder(&self, port: usize) -> PortBuilder {
         let entry = self.entries.get(port);
-        let builder = ports::builder(&self.ports[port]).receive(Receive::All);
+        let builder = match self.route {
+            Some(_) => ports::builder(&self.ports[port]).read_by(Reader::Router),
+            None => {
+                ports::builder(&self.ports[port]).read_by(Reader::Forwarder).receive(Receive::All)
+            }
+        };
+        let builder = ports::keep_records(builder, &self.ports);
         let classes = entry.into_iter().flat_map(|entry| entry.classes.iter().cloned());
         let builder = classes.fold(builder, PortBuilder::class);
         match entry.and_then(|entry| entry.queues).or(self.queues) {
@@ -200,6 +265,8 @@ impl Settings {
     pub fn engine(&self) -> EngineBuilder {
         let pool = self.pool.sizing();
         let engine = Engine::builder(self.builders())
+            .names(self.names())
+            .propagate_link_loss(self.propagate_link_loss)
             .workers(self.workers.unwrap_or(1))
             .burst(self.burst())
             .mac_edit(match self.mac {
@@ -221,6 +288,11 @@ impl Settings {
             .trace(self.trace)
             .dump_rings(self.dump_rings)
             .on_event(report::log);
+        let engine = with(engine, self.pairs, EngineBuilder::pairs);
+        let engine =
+            with(engine, self.route.as_ref().map(RouteSettings::routing), EngineBuilder::route);
+        let engine =
+            self.sets.iter().fold(engine, |engine, (name, set)| engine.set(name, set.clone()));
         self.cores.iter().fold(engine, |engine, cores| engine.cores(cores.0.clone()))
     }
 
@@ -231,23 +303,36 @@ impl Settings {
 
     /// The file's keys that are for the whole run and take effect only at its start, with their
     /// values. `None` leaves the choice to the program.
-    pub fn at_start(&self) -> [(&'static str, Option<String>); 13] {
+    pub fn at_start(&self) -> [(&'static str, Option<String>); 17] {
         fn word(value: impl ValueEnum) -> Option<String> {
             Some(value.to_possible_value()?.get_name().into())
         }
         let time = |time: Duration| format!("{time:?}");
         let workers = |count| if count == usize::MAX { "all".into() } else { format!("{count}") };
+        let (route, rate) = (self.route.as_ref(), |rate: u64| format!("{rate}pps"));
+        let bypass =
+            route.map(|it| Vec::from_iter(it.bypass.concat().iter().map(|it| it.name())).join(","));
         [
             ("cores", self.cores.as_ref().map(ToString::to_string)),
             ("workers", self.workers.map(workers)),
             ("burst", Some(self.burst().to_string())),
-            ("mac", word(self.mac)),
+            ("mac", word(self.mac).filter(|_| route.is_none())),
+            ("propagate-link-loss", self.propagate_link_loss.then(|| "true".into())),
             ("idle", word(self.idle)),
             ("wake-delay", Some(time(self.wake_delay()))),
             ("reconnect-timeout", self.reconnect_timeout.map(time)),
             ("interval", self.run.interval.map(time)),
             ("control", self.control.as_ref().map(|path| path.display().to_string())),
             ("metrics", self.metrics.map(|address| address.to_string())),
+            (
+                "route.host-rate",
+                route.map(|it| rate(it.host_rate.unwrap_or(Routing::DEFAULT_HOST_RATE))),
+            ),
+            (
+                "route.exception-rate",
+                route.map(|it| rate(it.exception_rate.unwrap_or(Routing::DEFAULT_EXCEPTION_RATE))),
+            ),
+            ("route.bypass", bypass.filter(|names| !names.is_empty())),
             ("pool.buffers", self.pool.buffers.map(|count| count.to_string())),
             ("pool.buffer-size", Some(self.pool.buffer_size().to_string())),
             ("pool.huge-pages", word(self.pool.huge_pages)),
@@ -258,7 +343,7 @@ impl Settings {
     pub fn check(&self) -> Result<()> {
         let refuse = |cause: String, remedy: &str| Err(Failure::usage(cause, remedy));
         let (ports, hops) = (self.ports.len(), self.next_hop.len());
-        internal::check_port_count(ports)?;
+        self.pairs().check_count()?;
         if !(1..=LARGEST_BURST).contains(&self.burst()) {
             let remedy = format!("choose from 1 to {LARGEST_BURST}");
             return refuse(format!("--burst cannot be {}", self.burst()), &remedy);
@@ -276,12 +361,16 @@ impl Settings {
         }
         self.pool.check(0)?;
         let config = self.config.iter().map(|path| Use::input("the configuration file", path));
-        let uses = config.chain(self.ports.iter().flat_map(|spec| Use::of_port(spec)));
+        let sets = self
+            .set_files
+            .iter()
+            .map(|set| Use::input(format!("the set `{}`", set.name), &set.path));
+        let uses = config.chain(sets).chain(self.ports.iter().flat_map(|spec| Use::of_port(spec)));
         files::check_distinct(&Vec::from_iter(uses), self.run.json)
     }
 
     /// Refuses packets that would have no send queue, and a run with no packets at all.
     pub fn check_pairs(&self) -> Result<()> {
-        Ok(internal::check_pairs(&self.outlines, |port| self.spec(port))?)
+        Ok(self.pairs().check(&self.outlines, &self.names(), |port| self.spec(port))?)
     }
 }

@@ -1,7 +1,6 @@
 //! `ringport rfc2544`: throughput, latency and frame loss over a list of frame sizes.
 
 mod page;
-mod plot;
 mod report;
 
 use std::path::PathBuf;
@@ -9,28 +8,30 @@ use std::time::Duration;
 
 use ringport::Spec;
 use ringport_traffic::rfc2544::{Progress, Test, Trial};
-use ringport_traffic::{Error, ErrorKind, Rate, Sizes};
+use ringport_traffic::{Addresses, Direction, Error, ErrorKind, Rate, Sizes};
 
 use self::report::Report;
 use crate::failure::{Failure, Result};
 use crate::files::{self, Use};
 use crate::ports::PoolSettings;
 use crate::session::RunSettings;
+use crate::traffic::baseline::BaselineSettings;
 use crate::traffic::open::Plan;
+use crate::traffic::profile::{StreamSettings, Streams};
 use crate::traffic::settings::{FrameSettings, WorkerSettings, with};
-use crate::traffic::text::percent;
-use crate::traffic::values::{parse_rate, parse_sizes, percentage};
-use crate::units::{grouped, parse_duration, scaled};
+use crate::traffic::setup::Provenance;
+use crate::traffic::text::{note_meaning, percent};
+use crate::traffic::values::{parse_rate, parse_share, parse_sizes};
+use crate::units::{count_in, grouped, parse_duration, scaled};
 use crate::{output, signals};
 
-fn parse_share(text: &str) -> std::result::Result<f64, &'static str> {
-    percentage(text).or((text.trim() == "0").then_some(0.0)).ok_or("write a share like 0.5%")
-}
-
-fn parse_size(text: &str) -> std::result::Result<usize, String> {
+/// A range could be meant as a mix, or as each of its sizes in turn.
+fn parse_size(text: &str) -> std::result::Result<Sizes, String> {
     match parse_sizes(text)? {
-        Sizes::Range(first, last) if first == last => Ok(first),
-        _ => Err("write single sizes, like 64,512,1518".into()),
+        Sizes::Range(first, last) if first < last => {
+            Err("write single sizes or imix, like 64,512,imix".into())
+        }
+        sizes => Ok(sizes),
     }
 }
 
@@ -40,9 +41,21 @@ pub struct Settings {
     tx_port: String,
     /// The port that receives from it, which may be the same one
     rx_port: String,
-    /// Frame sizes with the FCS [default: 64,128,256,512,1024,1280,1518]
+    /// Frame sizes with the FCS, or imix [default: 64,128,256,512,1024,1280,1518]
     #[arg(long, visible_alias = "size", value_name = "LIST", value_delimiter = ',', value_parser = parse_size)]
-    sizes: Vec<usize>,
+    sizes: Vec<Sizes>,
+    /// Test this file's streams together, with their own sizes and their rates as their shares
+    #[arg(long, value_name = "FILE")]
+    profile: Option<PathBuf>,
+    /// Also find the longest burst at the highest rate that loses nothing
+    #[arg(long)]
+    back_to_back: bool,
+    /// How many times to find it; the RFC asks for 50
+    #[arg(long, value_name = "N", default_value = "1", requires = "back_to_back", value_parser = count_in(1..=1000u32))]
+    repeats: u32,
+    /// Also answer ARP and neighbour discovery for these, such as a next hop; may be repeated
+    #[arg(long, value_name = "RANGE")]
+    address: Vec<Addresses>,
     /// The length of each trial; the RFC asks for 60s
     #[arg(long, value_name = "TIME", default_value = "5s", value_parser = parse_duration)]
     duration: Duration,
@@ -76,28 +89,36 @@ pub struct Settings {
     #[command(flatten)]
     frames: FrameSettings,
     #[command(flatten)]
+    baseline: BaselineSettings,
+    #[command(flatten)]
     workers: WorkerSettings,
     #[command(flatten)]
     pool: PoolSettings,
 }
 
 impl Settings {
-    fn test(&self) -> Test {
-        with(Test::new(self.frames.stream()), self.max_rate, Test::max_rate)
-            .sizes(&self.sizes)
+    fn test(&self, streams: &Streams) -> Result<Test> {
+        let test = match &self.profile {
+            Some(_) => Test::of_profile(streams.profile()?),
+            None => Test::new(streams.all[0].0.clone()),
+        };
+        Ok(with(test, self.max_rate, Test::max_rate)
+            .mixes(&self.sizes)
+            .back_to_back(if self.back_to_back { self.repeats } else { 0 })
             .duration(self.duration)
             .loss_tolerance(self.loss_tolerance)
             .precision(self.precision)
             .step(self.step)
-            .wait(self.wait)
+            .wait(self.wait))
     }
 
-    fn check_files(&self) -> Result<()> {
+    fn check_files(&self, inputs: Vec<Use>) -> Result<()> {
         let ports = [Some(&self.tx_port), Some(&self.rx_port).filter(|&it| *it != self.tx_port)];
         let mut uses = Vec::from_iter(ports.into_iter().flatten().flat_map(|it| Use::of_port(it)));
         for (flag, path) in [("--html", &self.html), ("--csv", &self.csv)] {
             uses.extend(path.iter().map(|it| Use::output(format!("{flag} {}", it.display()), it)));
         }
+        uses.extend(inputs.into_iter().chain(self.baseline.input()));
         files::check_distinct(&uses, self.json)?;
         self.html.iter().chain(&self.csv).try_for_each(|path| output::check_writable(path))
     }
@@ -123,17 +144,26 @@ fn note(trial: &Trial, number: usize, sizes: usize) {
 }
 
 pub fn run(settings: &Settings) -> Result<()> {
-    let (Settings { workers, pool, json, .. }, test) = (settings, settings.test());
+    let Settings { workers, pool, json, .. } = settings;
+    let flags =
+        StreamSettings::of_flags(&settings.frames, &Default::default(), &Default::default());
+    // No trial is that long, and a profile's ramps must have some end.
+    let streams =
+        Streams::new(settings.profile.as_deref(), flags, Some(Duration::from_secs(1 << 32)))?;
+    let (test, both_ways) =
+        (settings.test(&streams)?, streams.all.iter().any(|it| it.0.goes(Direction::Reverse)));
     test.check()?;
-    settings.check_files()?;
+    settings.check_files(streams.inputs)?;
+    let baseline = settings.baseline.read("rfc2544")?;
     let run = &RunSettings { interval: Some(Duration::ZERO), json: *json, ..Default::default() };
     let (tx, rx) = (Some(&*settings.tx_port), Some(&*settings.rx_port));
-    let (mut pinned, tester) = Plan { tx, rx, card_rate: None, workers, pool, run }.open()?;
-    let (mut tester, stream, sizes) =
-        (tester.build()?, settings.frames.stream(), test.frame_sizes());
-    let flows = sizes.iter().try_fold(0, |_, &size| tester.check(&stream.clone().size(size)))?;
+    let (mut pinned, tester) =
+        Plan { tx, rx, card_rate: None, both_ways, workers, pool, run }.open()?;
+    let mut tester = tester.answer_for(settings.address.clone()).build()?;
+    let flows = test.check_on(&tester)?;
     pinned.session.announce();
-    tester.connect(&stream, &mut pinned)?;
+    note_meaning("--max-rate", settings.max_rate);
+    test.connect(&mut tester, &mut pinned)?;
     let link = tester.link_speed();
     // A refusal comes with no report.
     settings.max_rate.unwrap_or_default().on_link(link)?;
@@ -146,16 +176,18 @@ pub fn run(settings: &Settings) -> Result<()> {
         flows,
         link_bits_per_second: link.map(|speed| speed.0),
         clock: tester.clock(),
+        both_ways,
+        provenance: Provenance::new(&pinned),
         ..Report::default()
     };
     let outcome = test.run(&mut tester, &mut pinned, |progress| match progress {
-        Progress::Trial(trial) => note(trial, report.sizes.len() + 1, sizes.len()),
+        Progress::Trial(trial) => note(trial, report.sizes.len() + 1, test.rows()),
         Progress::Size(size) => report.sizes.push(size.clone()),
         _ => {}
     });
     let failure = outcome.as_ref().err().map(Error::kind);
     report.complete =
-        report.sizes.len() == sizes.len() && failure != Some(ErrorKind::NothingReturned);
+        report.sizes.len() == test.rows() && failure != Some(ErrorKind::NothingReturned);
     let outcome = outcome.map(drop).map_err(Failure::from);
     let mut summary = pinned.finish(tester);
     // The limit was a trial's, and is no reason to give up on the reader of a report.
@@ -164,6 +196,8 @@ pub fn run(settings: &Settings) -> Result<()> {
     let saved = if report.sizes.is_empty() { Ok(()) } else { settings.save(&report) };
 
     summary.insert("rfc2544", &report);
-    let outcome = summary.print(settings.json, outcome.and(saved));
+    summary.insert("streams", report.totals());
+    let compared = baseline.map_or(Ok(()), |baseline| baseline.judge(&mut summary));
+    let outcome = summary.print(settings.json, outcome.and(saved).and(compared));
     outcome.and(output::print_beside(settings.json, report.text()))
 }

@@ -1,5 +1,8 @@
 //! Two statuses, as lines of text.
 
+use std::cmp::Reverse;
+use std::collections::{BTreeMap, HashMap};
+
 use unicode_width::UnicodeWidthStr;
 
 use crate::control::view::{Port, Status};
@@ -9,6 +12,7 @@ use crate::units::{grouped, scaled};
 
 /// What the other columns of the widest table take.
 const BESIDE_NAMES: usize = 64;
+const MOST_RULES: usize = 16;
 
 /// Cuts `text` to `width` columns, and shows that it did.
 pub fn fit(text: &str, width: usize) -> String {
@@ -55,15 +59,52 @@ impl Span {
         table(&rows, 2)
     }
 
-    fn drops(&self, ports: &[(String, &Port, &Port)]) -> String {
-        let mut rows = cells(["DROPS", "REASON", "pps", "TOTAL"]);
+    /// A table of the counts that each port has by name, if any has one.
+    fn by_name(
+        &self,
+        heads: [&str; 2],
+        ports: &[(String, &Port, &Port)],
+        of: fn(&Port) -> &BTreeMap<String, u64>,
+    ) -> Option<String> {
+        let mut rows = cells([heads[0], heads[1], "pps", "TOTAL"]);
         for (name, before, now) in ports {
-            for (reason, &total) in &now.counts.drops {
-                let rate = self.rate(before.counts.drops.get(reason).map_or(0, |&n| n), total);
+            for (reason, &total) in of(now) {
+                let rate = self.rate(of(before).get(reason).map_or(0, |&n| n), total);
                 rows.push(vec![name.clone(), reason.clone(), format!("{rate:>8}"), grouped(total)]);
             }
         }
-        if rows.len() > 1 { table(&rows, 2) } else { "DROPS  none".into() }
+        (rows.len() > 1).then(|| table(&rows, 2))
+    }
+
+    /// The busiest of those that have matched.
+    fn rules(&self, ports: &[(String, &Port, &Port)], columns: usize) -> Option<String> {
+        let mut matched = Vec::new();
+        for (name, before, now) in ports {
+            let before: HashMap<_, _> =
+                before.rules.iter().map(|it| (&it.rule, it.packets)).collect();
+            for (rule, total) in
+                now.rules.iter().filter_map(|it| Some((&it.rule, it.packets.filter(|&n| n > 0)?)))
+            {
+                matched.push((
+                    total.saturating_sub(before.get(rule).map_or(0, |it| it.unwrap_or(0))),
+                    total,
+                    name,
+                    rule,
+                ));
+            }
+        }
+        matched.sort_by_key(|&(fresh, total, ..)| Reverse((fresh, total)));
+        let mut rows = cells(["PORT", "RULE", "pps", "HITS"]);
+        rows.extend(matched.into_iter().take(MOST_RULES).map(|(fresh, total, name, rule)| {
+            let room = columns.saturating_sub(name.width() + 34).max(16);
+            vec![
+                name.clone(),
+                fit(rule, room),
+                format!("{:>8}", self.rate(0, fresh)),
+                grouped(total),
+            ]
+        }));
+        (rows.len() > 1).then(|| table(&rows, 2))
     }
 
     fn queues(&self, ports: &[(String, &Port, &Port)]) -> String {
@@ -109,20 +150,27 @@ pub fn render(before: &Status, now: &Status, columns: usize) -> Vec<String> {
     let ports: Vec<_> = pairs.map(|(old, new)| (fit(&new.name, name_width), old, new)).collect();
     let (up, used) = (now.seconds as u64, now.pool.buffers.saturating_sub(now.pool.free));
     let (days, hours, minutes) = (up / 86_400, up / 3600 % 24, up / 60 % 60);
-    let head = format!(
-        "ringport fwd, up {days}d {hours:02}:{minutes:02}:{:02}\nPOOL  {} in use, {} of {} buffers",
+    let command = if now.routes.is_some() { "route" } else { "fwd" };
+    let mut head = format!(
+        "ringport {command}, up {days}d {hours:02}:{minutes:02}:{:02}\nPOOL  {} in use, {} of {} buffers",
         up % 60,
         gauge(share(used, now.pool.buffers)),
         grouped(used),
         grouped(now.pool.buffers),
     );
+    head.extend(now.routes.iter().map(|routes| format!("\nTABLE {routes}")));
+    head.extend(now.sets.iter().map(|set| format!("\nSET   {set}")));
+    let drops = span.by_name(["DROPS", "REASON"], &ports, |port| &port.counts.drops);
     let parts = [
-        head,
-        span.ports(&ports),
-        span.drops(&ports),
-        span.cores(before, now),
-        span.queues(&ports),
+        Some(head),
+        Some(span.ports(&ports)),
+        Some(drops.unwrap_or("DROPS  none".into())),
+        span.by_name(["KERNEL", "CAUSE"], &ports, |port| &port.kernel),
+        span.rules(&ports, columns),
+        Some(span.cores(before, now)),
+        Some(span.queues(&ports)),
     ];
+    let parts = Vec::from_iter(parts.into_iter().flatten());
     parts.join("\n\n").lines().map(|line| fit(line, columns)).collect()
 }
 
@@ -146,6 +194,7 @@ mod tests {
             ports: vec![port],
             pool: Pool { buffers: 16_777_216, free: 4_194_304 },
             workers: vec![Worker { core: 1023, polls, busy_polls, packets }],
+            ..Status::default()
         }
     }
 

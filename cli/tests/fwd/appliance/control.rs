@@ -13,7 +13,7 @@ use crate::RINGPORT;
 use crate::run::{alone, have_verbs};
 use crate::steering::{read_capture, write_capture};
 use ringport_testing::lab::Process;
-use ringport_testing::netns::wait_for;
+use ringport_testing::netns::{uninterrupted, wait_for};
 
 #[test]
 fn ctl_and_top_show_and_change_a_running_forwarder() {
@@ -45,7 +45,6 @@ fn ctl_and_top_show_and_change_a_running_forwarder() {
     assert_eq!(appliance.ctl("trace --count 7 --wait 1m").matches("60 bytes").count(), 7);
     appliance.ctl_fails("trace --port lan --wait 50ms", 1, "only 0 of 10");
     appliance.ctl_fails("capture missing/a.pcap --port lan --wait 1h", 2, "check its folder");
-    appliance.ctl_fails("capture a.pcapng", 2, "end the name in .pcap");
     appliance.ctl_fails("trace --count 1M", 2, "1 to 10000");
 
     let socket = appliance.socket();
@@ -135,7 +134,7 @@ fn slow_and_rude_clients_hold_nothing_up() {
     assert!(appliance.ask("{").to_string().contains("not understood"));
     assert!(appliance.ask(" ".repeat(66_000)).to_string().contains("too long"));
     silent.set_read_timeout(Some(ringport_testing::netns::PATIENCE)).unwrap();
-    assert_eq!(silent.read(&mut [0]).unwrap(), 0, "it is hung up on");
+    assert_eq!(uninterrupted(|| silent.read(&mut [0])).unwrap(), 0, "it is hung up on");
     appliance.forwarder.interrupt().lossless();
 }
 

@@ -13,7 +13,7 @@ use serde_json::json;
 use super::{Appliance, MODEL_PORTS, SOURCE, outcome, write_file};
 use crate::RINGPORT;
 use crate::run::{Forwarder, alone, have_verbs};
-use ringport_testing::netns::{PATIENCE, wait_for};
+use ringport_testing::netns::{PATIENCE, uninterrupted, wait_for};
 
 const IDLE: &str = "idle = 'sleep'\n[[port]]\nspec = 'null:rx=off'";
 const UNIT: &str = include_str!("../../../../ci/packaging/ringport.service");
@@ -153,7 +153,7 @@ fn a_service_manager_that_does_not_read_holds_up_nothing_and_hears_the_last_stat
     manager.set_read_timeout(Some(PATIENCE)).unwrap();
     let mut message = [0; 1024];
     wait_for("the last state", || {
-        let len = manager.recv(&mut message).unwrap();
+        let len = uninterrupted(|| manager.recv(&mut message)).unwrap();
         message.starts_with(b"READY=1") && message[..len].ends_with(b"restart to apply burst")
     });
 }

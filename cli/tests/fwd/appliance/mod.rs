@@ -1,5 +1,6 @@
 //! `fwd` as a service: its file, its control socket and its metrics.
 
+mod broker;
 mod config;
 mod control;
 mod health;

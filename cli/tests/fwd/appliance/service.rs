@@ -8,7 +8,7 @@ use rustix::process::Signal;
 use super::{Appliance, MODEL_PORTS, SOURCE, outcome};
 use crate::RINGPORT;
 use crate::run::have_verbs;
-use ringport_testing::netns::{PATIENCE, wait_for};
+use ringport_testing::netns::{PATIENCE, uninterrupted, wait_for};
 
 #[test]
 fn metrics_agree_with_the_source_and_pass_promtool() {
@@ -57,7 +57,7 @@ fn the_service_manager_hears_of_each_state_and_the_watchdog_is_fed() {
     manager.set_read_timeout(Some(PATIENCE)).unwrap();
     let next = || {
         let mut message = [0; 1024];
-        let len = manager.recv(&mut message).unwrap();
+        let len = uninterrupted(|| manager.recv(&mut message)).unwrap();
         String::from_utf8_lossy(&message[..len]).into_owned()
     };
     let next_state = || (0..1000).map(|_| next()).find(|text| text != "WATCHDOG=1").unwrap();

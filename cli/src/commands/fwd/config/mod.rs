@@ -1,32 +1,23 @@
-//! `fwd`'s configuration file, read into the same [`Settings`] as its flags.
+//! The configuration file of `fwd` and `route`, read into the same [`Settings`] as their flags.
 
-mod document;
 mod ports;
 mod schema;
-mod text;
 mod variables;
 
 use std::io::IsTerminal;
 use std::path::PathBuf;
 use std::time::Duration;
 
-use clap::ValueEnum;
+use toml::Spanned;
 
-use self::document::{Document, Format};
 use self::schema::File;
+use super::flags::{RouteSettings, parse_bypass, parse_packet_rate};
+use super::sets::{self, SetFile};
 use super::settings::{LARGEST_BURST, LONGEST_WAKE_DELAY, Settings, parse_address};
 use crate::control::SOCKET_NAME;
+use crate::document::{Document, Format, text, word};
 use crate::failure::{Failure, Result};
-use crate::spelling::suggest;
 use crate::units::{QUEUES, count_in, parse_duration};
-
-fn word<T: ValueEnum>(text: &str) -> std::result::Result<T, String> {
-    T::from_str(text.trim(), true).map_err(|_| {
-        let values: Vec<_> = T::value_variants().iter().filter_map(T::to_possible_value).collect();
-        let names: Vec<&str> = values.iter().map(|value| value.get_name()).collect();
-        format!("no such value; {}", suggest(text, &names))
-    })
-}
 
 /// The settings that `flags` stand for, with their file read, checked without a look at any device.
 /// A file that is a pipe must end within `timeout`.
@@ -34,7 +25,7 @@ pub fn resolve(flags: &Settings, timeout: Option<Duration>) -> Result<Settings> 
     let mut settings = flags.clone();
     if let Some(path) = &flags.config {
         let (document, file) =
-            Document::parse(path.display().to_string(), &text::read(path, timeout)?)?;
+            Document::parse(path.display().to_string(), &text::read(path, "--config", timeout)?)?;
         read(&document, &file, &mut settings)?;
         settings.check()?;
     } else {
@@ -45,7 +36,13 @@ pub fn resolve(flags: &Settings, timeout: Option<Duration>) -> Result<Settings> 
         let outlines = settings.builders().into_iter().map(|builder| builder.outline());
         settings.outlines = outlines.collect::<ringport::Result<_>>()?;
     }
+    settings.outlines.iter().flat_map(|port| &port.rules).try_for_each(|rule| {
+        settings
+            .check_names(rule)
+            .map_err(|why| Failure::Usage(format!("rule `{rule:.200}`: {why}")))
+    })?;
     settings.check_pairs()?;
+    settings.sets = sets::read(&settings.set_files, timeout)?;
     Ok(settings)
 }
 
@@ -61,7 +58,38 @@ fn read(document: &Document, file: &File, settings: &mut Settings) -> Result<()>
         settings.pool.buffer_size = document.optional(&pool.buffer_size, count_in(64..=32_768))?;
         settings.pool.huge_pages = document.optional(&pool.huge_pages, word)?.unwrap_or_default();
     }
+    let flagged_sets = settings.set_files.len();
+    for (name, path) in &file.sets {
+        let set = document.value(path, |path| SetFile::new(name, path))?;
+        // A flag has the last word.
+        if !settings.set_files.iter().take(flagged_sets).any(|other| other.has_name(name)) {
+            settings.set_files.push(set);
+        }
+    }
+    read_route(document, file, settings)?;
     ports::read(document, file, settings)
+}
+
+fn read_route(document: &Document, file: &File, settings: &mut Settings) -> Result<()> {
+    if let Some(route) = &file.route {
+        let bypass = route.bypass.iter().map(|name| document.value(name, parse_bypass));
+        settings.route = Some(RouteSettings {
+            host_rate: document.optional(&route.host_rate, parse_packet_rate)?,
+            exception_rate: document.optional(&route.exception_rate, parse_packet_rate)?,
+            bypass: bypass.collect::<Result<_>>()?,
+        });
+    }
+    settings.propagate_link_loss =
+        file.propagate_link_loss.as_ref().is_some_and(|on| *on.get_ref());
+    let of_a_wire = [
+        ("mac", file.mac.as_ref().map(Spanned::span)),
+        ("pairs", file.pairs.as_ref().map(Spanned::span)),
+        ("propagate-link-loss", file.propagate_link_loss.as_ref().map(Spanned::span)),
+    ];
+    let misplaced = of_a_wire.into_iter().find_map(|(key, span)| Some((key, span?.start)));
+    misplaced.filter(|_| settings.route.is_some()).map_or(Ok(()), |(key, offset)| {
+        Err(document.blame_offset(offset, format_args!("a router has no `{key}`; leave it out")))
+    })
 }
 
 fn read_workers(document: &Document, file: &File, settings: &mut Settings) -> Result<()> {

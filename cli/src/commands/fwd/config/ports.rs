@@ -3,10 +3,10 @@
 use ringport::{Class, MacAddr, Rule};
 use toml::Spanned;
 
-use super::document::{Document, Text};
 use super::schema::{self, File};
 use super::variables;
 use crate::commands::fwd::settings::{MOST_PORTS, MacMode, PortEntry, Settings};
+use crate::document::{Document, Text};
 use crate::failure::Result;
 use crate::ports::default_name;
 use crate::spelling::{normal, suggest};
@@ -26,19 +26,35 @@ pub fn read(document: &Document, file: &File, settings: &mut Settings) -> Result
         }
         names.push(name);
     }
-    let count = file.port.len();
-    if !(1..=MOST_PORTS).contains(&count) || (count > 1 && count % 2 == 1) {
-        let remedy = format!("give one [[port]], or an even number up to {MOST_PORTS}");
-        let last = file.port.last().map_or(0, |table| table.span().start);
-        return Err(
-            document.blame_offset(last, format!("{count} ports cannot be paired; {remedy}"))
+    let cannot_pair = || {
+        let remedy = format!(
+            "give one [[port]], or an even number up to {MOST_PORTS}, or name the last in a rule"
         );
+        let last = file.port.last().map_or(0, |table| table.span().start);
+        document.blame_offset(last, format!("{} ports cannot be paired; {remedy}", file.port.len()))
+    };
+    if !(1..=MOST_PORTS).contains(&file.port.len()) {
+        return Err(cannot_pair());
     }
-    settings.rules = parse_rules(document, &file.rules)?;
-    for number in pair_up(document, file, &names)? {
-        read_port(document, &file.port[number], names[number].clone(), &file.rules, settings)?;
+    let order = pair_up(document, file, &names)?;
+    settings.pairs = file.pairs.as_ref().map(|pairs| pairs.get_ref().len());
+    let entry = |&number: &usize| PortEntry { name: names[number].clone(), ..PortEntry::default() };
+    settings.entries = order.iter().map(entry).collect();
+    settings.rules = parse_rules(document, &file.rules, settings)?;
+    for &number in &order {
+        read_port(document, &file.port[number], &file.rules, settings)?;
     }
-    Ok(())
+    match (settings.idle_port(), &file.pairs) {
+        (None, _) => Ok(()),
+        (Some(_), None) => Err(cannot_pair()),
+        (Some(port), Some(pairs)) => {
+            let name = settings.name(port);
+            Err(document.blame(
+                pairs,
+                format!("`{name}` is in no pair; add it to `pairs`, or name it in a rule"),
+            ))
+        }
+    }
 }
 
 fn parse_name(text: &str) -> std::result::Result<String, String> {
@@ -50,11 +66,15 @@ fn parse_name(text: &str) -> std::result::Result<String, String> {
     }
 }
 
-fn parse_rules(document: &Document, rules: &[Text]) -> Result<Vec<Rule>> {
-    rules.iter().map(|rule| document.value(rule, str::parse)).collect()
+fn parse_rules(document: &Document, rules: &[Text], settings: &Settings) -> Result<Vec<Rule>> {
+    let parse = |text: &str| {
+        let rule = text.parse::<Rule>().map_err(|error| error.to_string())?;
+        settings.check_names(&rule).map(|()| rule)
+    };
+    rules.iter().map(|rule| document.value(rule, parse)).collect()
 }
 
-/// The ports' numbers in the order in which neighbours are peers.
+/// The ports' numbers in the order in which neighbours are peers. Those in no pair come last.
 fn pair_up(document: &Document, file: &File, names: &[String]) -> Result<Vec<usize>> {
     let Some(pairs) = &file.pairs else { return Ok((0..names.len()).collect()) };
     let names: Vec<&str> = names.iter().map(String::as_str).collect();
@@ -73,19 +93,14 @@ fn pair_up(document: &Document, file: &File, names: &[String]) -> Result<Vec<usi
             order.push(document.value(end, find)?);
         }
     }
-    match (0..names.len()).find(|port| !order.contains(port)).map(|port| names[port]) {
-        Some(name) => {
-            Err(document.blame(pairs, format!("`{name}` is in no pair; add it to `pairs`")))
-        }
-        None => Ok(order),
-    }
+    let unpaired = Vec::from_iter((0..names.len()).filter(|port| !order.contains(port)));
+    Ok([order, unpaired].concat())
 }
 
 /// Adds a port part by part, so that the driver's refusal is laid on the line that caused it.
 fn read_port(
     document: &Document,
     table: &Spanned<schema::Port>,
-    name: String,
     shared: &[Text],
     settings: &mut Settings,
 ) -> Result<()> {
@@ -95,8 +110,7 @@ fn read_port(
     };
     let spec = keys.spec.as_ref().ok_or_else(|| missing("spec", "rdma:enp1s0f0"))?;
     settings.ports.push(document.value(spec, variables::expand)?);
-    let queues = document.optional(&keys.queues, count_in(QUEUES))?;
-    settings.entries.push(PortEntry { name, queues, ..PortEntry::default() });
+    settings.entries[port].queues = document.optional(&keys.queues, count_in(QUEUES))?;
     settings.builder(port).outline().map_err(|error| document.blame(spec, error))?;
     for class in &keys.class {
         let (text, blame) = (class_text(document, class)?, |error| document.blame(class, error));
@@ -105,16 +119,18 @@ fn read_port(
         settings.builder(port).outline().map_err(blame)?;
     }
 
-    settings.entries[port].rules = parse_rules(document, &keys.rules)?;
+    settings.entries[port].rules = parse_rules(document, &keys.rules, settings)?;
     let rules = settings.rules_of(port);
     let builder = settings.builder(port);
     let check = |count: usize| builder.clone().rules(rules[..count].iter().cloned()).outline();
-    settings.outlines.push(check(rules.len()).map_err(|error| {
+    let outline = check(rules.len()).map_err(|error| {
         let counts: Vec<usize> = (1..rules.len()).collect();
         let good = counts.partition_point(|&count| check(count).is_ok());
-        let culprit = keys.rules.iter().chain(shared).nth(good).unwrap_or(spec);
+        let shared = shared.iter().zip(&settings.rules).filter(|it| settings.shares(port, it.1));
+        let culprit = keys.rules.iter().chain(shared.map(|it| it.0)).nth(good).unwrap_or(spec);
         document.blame(culprit, check(good + 1).err().unwrap_or(error))
-    })?);
+    })?;
+    settings.outlines.push(outline);
 
     if settings.mac == MacMode::Rewrite {
         let hop = document.optional(&keys.next_hop, str::parse::<MacAddr>)?;

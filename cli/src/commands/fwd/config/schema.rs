@@ -1,9 +1,11 @@
 //! The file's keys, which are public for good.
 
+use std::collections::BTreeMap;
+
 use serde::Deserialize;
 use toml::Spanned;
 
-use super::document::{Format, Text};
+use crate::document::{Format, Text};
 
 type List<T> = Option<Spanned<Vec<T>>>;
 
@@ -25,6 +27,10 @@ pub struct File {
     #[serde(default)]
     pub rules: Vec<Text>,
     pub pairs: List<Spanned<Vec<Text>>>,
+    pub propagate_link_loss: Option<Spanned<bool>>,
+    #[serde(default)]
+    pub sets: BTreeMap<String, Text>,
+    pub route: Option<Route>,
     pub pool: Option<Pool>,
     #[serde(default)]
     pub port: Vec<Spanned<Port>>,
@@ -33,10 +39,11 @@ pub struct File {
 impl Format for File {
     const VERSION: &str = "1";
 
-    fn list_depth(key: &str) -> usize {
+    fn list_depth(table: &str, key: &str) -> usize {
         match key {
+            _ if table == "sets" => 0,
             "pairs" => 2,
-            "cores" | "rules" | "port" | "class" | "dscp" | "pcp" => 1,
+            "cores" | "rules" | "port" | "class" | "dscp" | "pcp" | "bypass" => 1,
             _ => 0,
         }
     }
@@ -71,4 +78,13 @@ pub struct Class {
     pub pcp: List<String>,
     pub queues: Option<Text>,
     pub rate: Option<Text>,
+}
+
+#[derive(Deserialize)]
+#[serde(deny_unknown_fields, rename_all = "kebab-case", expecting = "[route]")]
+pub struct Route {
+    pub host_rate: Option<Text>,
+    pub exception_rate: Option<Text>,
+    #[serde(default)]
+    pub bypass: Vec<Text>,
 }

@@ -59,10 +59,12 @@ fn page(path: &str, sender: &JobSender) -> (&'static str, String) {
     if path == "/metrics" {
         return (OK, metrics::render(&status));
     }
+    let stands_aside = status.routes.as_ref().is_some_and(|routes| routes.standing_aside.is_some());
     let workers = status.late_workers.iter();
     let workers = workers.map(|core| format!("the worker on core {core} does not answer\n"));
     let ports = status.ports.iter().filter(|_| path == "/readyz").filter_map(|port| {
         let trouble = match port {
+            _ if !port.present && stands_aside => "it is left to the kernel",
             _ if !port.present => "the device is removed",
             _ if !port.report.link.state.up => "the link is down",
             _ if port.is_flapping => "the port fails again and again",

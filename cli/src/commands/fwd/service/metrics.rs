@@ -7,10 +7,10 @@ use prometheus_client::encoding::{DescriptorEncoder, EncodeMetric, prometheus_te
 use prometheus_client::metrics::{MetricType, counter::ConstCounter, gauge::ConstGauge};
 use prometheus_client::registry::Registry;
 use ringport::DropReason;
-use ringport_engine::{NO_HEADROOM, UNSENT};
+use ringport_engine::{DROP_REASONS, KERNEL_CAUSES};
 
 use super::status::{PortStatus, Status};
-use crate::report::{Counts, QueueReport, WorkerReport};
+use crate::report::{Counts, QueueReport, RouteReport, RuleReport, WorkerReport};
 
 type Labels = Vec<(&'static str, String)>;
 /// A metric's name, its help, and how to read it.
@@ -45,6 +45,19 @@ const PORT: [Metric<PortStatus>; 10] = [
 const QUEUE: [Metric<QueueReport>; 2] = [
     ("pool_empty_total", "Times that the pool had too few buffers.", |queue| queue.pool_empty),
     ("resets_total", "Times that the queue was reset after a fault.", |queue| queue.resets),
+];
+const RULE: [Metric<RuleReport>; 2] = [
+    ("packets_total", "Packets that the rule matched.", |rule| rule.packets.unwrap_or(0)),
+    ("bytes_total", "Their bytes, without the FCS.", |rule| rule.bytes.unwrap_or(0)),
+];
+const ROUTER: [Metric<RouteReport>; 3] = [
+    ("neighbours", "Neighbours whose addresses are known.", |routes| routes.neighbours),
+    ("resyncs_total", "Times that all the kernel's tables were read again.", |routes| {
+        routes.resyncs
+    }),
+    ("standing_aside", "Whether the ports are left to the kernel.", |it| {
+        it.standing_aside.is_some().into()
+    }),
 ];
 const WORKER: [Metric<WorkerReport>; 4] = [
     ("packets_total", "Packets that the worker received.", |worker| worker.packets),
@@ -103,17 +116,28 @@ pub fn render(status: &Status) -> String {
     let ports: Vec<_> =
         status.ports.iter().map(|port| (label("port", &port.report.name), port)).collect();
     let (mut infos, mut drops, mut queues, mut classes) = (vec![], vec![], vec![], vec![]);
+    let (mut rules, mut kernel) = (vec![], vec![]);
     for (port, PortStatus { report, .. }) in &ports {
         let with = |name, value: &dyn fmt::Display| [port.clone(), label(name, value)].concat();
         let (backend, mode) = (label("backend", report.backend), label("mode", report.mode));
         infos.push(([with("spec", &report.spec), backend, mode].concat(), 1));
         // Every reason is there from the start, so that `rate` sees the first drop.
-        for reason in DropReason::ALL.iter().map(|r| r.name()).chain([UNSENT, NO_HEADROOM]) {
+        for reason in DropReason::ALL.iter().map(|r| r.name()).chain(DROP_REASONS.iter().copied()) {
             let packets = report.counts.drops.get(reason).map_or(0, |&n| n);
             drops.push((with("reason", &reason), packets));
         }
         queues
             .extend(report.queues.iter().enumerate().map(|(n, queue)| (with("queue", &n), queue)));
+        rules.extend(
+            report
+                .rules
+                .iter()
+                .filter(|it| it.packets.is_some())
+                .map(|it| (with("rule", &it.rule), it)),
+        );
+        let passed =
+            |cause: &&str| (with("cause", cause), report.kernel.get(cause).map_or(0, |&n| n));
+        kernel.extend(KERNEL_CAUSES.iter().map(passed));
         classes.extend(report.classes.iter().map(|c| (with("class", &c.name), &c.counts)));
     }
     let workers: Vec<_> = status.workers.iter().map(|w| (label("core", w.core), w)).collect();
@@ -131,6 +155,28 @@ pub fn render(status: &Status) -> String {
     page.group("queue", &QUEUE, &queues);
     page.group("class", &TRAFFIC, &classes);
     page.group("worker", &WORKER, &workers);
+    if !rules.is_empty() {
+        page.group(
+            "rule",
+            &RULE,
+            &Vec::from_iter(rules.iter().map(|(labels, rule)| (labels.clone(), rule))),
+        );
+    }
+    if !status.sets.is_empty() {
+        let sizes = status.sets.iter().map(|set| (label("set", &set.name), set.entries));
+        page.family("set_entries", "Addresses, prefixes and ranges in the set.", sizes.collect());
+    }
+    if let Some(routes) = &status.routes {
+        let counts = [("ipv4", routes.ipv4), ("ipv6", routes.ipv6)]
+            .map(|(it, count)| (label("family", it), count));
+        page.family(
+            "router_routes",
+            "Prefixes in the kernel's main and local tables.",
+            counts.into(),
+        );
+        page.group("router", &ROUTER, &[(Labels::new(), routes)]);
+        page.family("port_kernel_packets_total", "Packets left to the kernel, by cause.", kernel);
+    }
     page.single("pool_buffers", "Buffers in the pool.", pool.buffers);
     page.single("pool_free_buffers", "Buffers in no packet and on no ring.", pool.free);
     page.single("pool_page_size_bytes", "The size of the pool's pages.", pool.page_size);

@@ -45,7 +45,7 @@ enum Answer {
     Lines(Vec<String>),
     Rules(Vec<Listing>),
     Packets(Vec<Captured>),
-    Status(Status),
+    Status(Box<Status>),
 }
 
 /// The way back to a client.
@@ -157,7 +157,7 @@ impl Service {
             self.changes.reload_on_signal();
         }
         self.manager.tick(engine.workers().iter().all(|worker| !worker.is_late));
-        if self.probe.as_ref().is_some_and(|probe| probe.advance(engine)) {
+        if self.probe.as_mut().is_some_and(|probe| probe.advance(engine, &self.settings)) {
             self.end_probe(engine);
         }
         let jobs: Vec<Job> = self.jobs.try_iter().take(JOBS_A_TICK).collect();
@@ -175,10 +175,15 @@ impl Service {
             Request::Status => {
                 status::take(engine, settings, self.started.elapsed(), self.changes.reloads)
             }
-            Request::Reload => return self.changes.reload(caller),
+            Request::Reload => return self.changes.reload(false, caller),
+            Request::ReloadSets => return self.changes.reload(true, caller),
+            Request::Clear => status::clear(engine),
+            Request::LookUp(address) => status::look_up(engine, settings, address),
             Request::ListRules { port } => rules::list(engine, settings, port.as_deref()),
-            Request::AddRule { port, rule } => {
-                return self.changes.edit(rules::add(settings, port.as_deref(), &rule), caller);
+            Request::AddRule { port, rule, position } => {
+                return self
+                    .changes
+                    .edit(rules::add(settings, port.as_deref(), &rule, position), caller);
             }
             Request::RemoveRule { port, rule } => {
                 return self.changes.edit(rules::remove(settings, port.as_deref(), &rule), caller);
@@ -213,9 +218,8 @@ impl Service {
 
 /// The numbers of the ports that a client means by `wanted`.
 fn select(settings: &Settings, wanted: Option<&str>) -> Result<Vec<usize>> {
-    let all = 0..settings.ports.len();
-    let Some(wanted) = wanted else { return Ok(all.collect()) };
-    let names: Vec<String> = all.map(|port| settings.name(port)).collect();
+    let names = settings.names();
+    let Some(wanted) = wanted else { return Ok((0..names.len()).collect()) };
     let position =
         |among: &[String]| among.iter().position(|other| normal(other) == normal(wanted));
     position(&names).or(position(&settings.ports)).map(|port| vec![port]).ok_or_else(|| {

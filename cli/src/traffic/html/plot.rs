@@ -1,4 +1,4 @@
-//! Line plots as inline SVG. Every text in them is the program's own.
+//! Line plots as inline SVG. Their texts must have been escaped.
 
 const WIDTH: f64 = 520.0;
 const HEIGHT: f64 = 290.0;
@@ -6,6 +6,8 @@ const LEFT: f64 = 84.0;
 const RIGHT: f64 = WIDTH - 30.0;
 const TOP: f64 = 12.0;
 const BOTTOM: f64 = HEIGHT - 46.0;
+/// A line with more points has no dots.
+const MOST_DOTS: usize = 60;
 /// Told apart with any kind of colour vision, on white and on black.
 const COLOURS: [&str; 7] =
     ["#0072b2", "#d55e00", "#009e73", "#cc79a7", "#e69f00", "#56b4e9", "#8c8c8c"];
@@ -79,6 +81,9 @@ impl Plot<'_> {
             for &(across, up) in points {
                 let (cx, cy) = (x.place(across, LEFT, RIGHT), y.place(up, BOTTOM, TOP));
                 line += &format!("{cx:.1},{cy:.1} ");
+                if points.len() > MOST_DOTS {
+                    continue;
+                }
                 dots += &format!(
                     r#"<circle cx="{cx:.1}" cy="{cy:.1}" r="3.5" fill="{colour}"><title>{name}: {}</title></circle>"#,
                     label(up)

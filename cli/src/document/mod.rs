@@ -1,8 +1,11 @@
 //! TOML read by serde, with every mistake laid on its line.
 
+pub mod text;
+
 use std::collections::BTreeMap;
 use std::fmt::Display;
 
+use clap::ValueEnum;
 use serde::de::DeserializeOwned;
 use serde::de::value::MapDeserializer;
 use toml::Spanned;
@@ -18,8 +21,17 @@ pub type Text = Spanned<String>;
 pub trait Format: DeserializeOwned {
     const VERSION: &str;
 
-    /// How many lists lie around the values of `key`. A list of one needs no brackets.
-    fn list_depth(key: &str) -> usize;
+    /// How many lists lie around the values of a table's `key`. A list of one needs no brackets.
+    fn list_depth(table: &str, key: &str) -> usize;
+}
+
+/// Reads one of a flag's words.
+pub fn word<T: ValueEnum>(text: &str) -> std::result::Result<T, String> {
+    T::from_str(text.trim(), true).map_err(|_| {
+        let values: Vec<_> = T::value_variants().iter().filter_map(T::to_possible_value).collect();
+        let names: Vec<&str> = values.iter().map(|value| value.get_name()).collect();
+        format!("no such value; {}", suggest(text, &names))
+    })
 }
 
 pub struct Document {
@@ -34,7 +46,7 @@ impl Document {
         let mut document = Self { name, text: text.into(), keys: BTreeMap::new() };
         let table = DeTable::parse(text).map_err(|error| document.syntax_error(&error))?;
         let root = Spanned::new(0..0, DeValue::Table(table.into_inner()));
-        let root = document.normalize::<F>(root, 0);
+        let root = document.normalize::<F>(root, "", 0);
         // Before the keys, since a later format may have others.
         let version = root.get_ref().get("version");
         if let Some(other) = version.filter(|it| it.get_ref().as_str() != Some(F::VERSION)) {
@@ -52,6 +64,7 @@ impl Document {
     fn normalize<'a, F: Format>(
         &mut self,
         value: Spanned<DeValue<'a>>,
+        name: &str,
         depth: usize,
     ) -> Spanned<DeValue<'a>> {
         let span = value.span();
@@ -62,7 +75,7 @@ impl Document {
                     alone => DeArray::from_iter([Spanned::new(span.clone(), alone)]),
                 };
                 DeValue::Array(
-                    items.into_iter().map(|it| self.normalize::<F>(it, depth - 1)).collect(),
+                    items.into_iter().map(|it| self.normalize::<F>(it, name, depth - 1)).collect(),
                 )
             }
             // Emptied, or serde would take it for a table's values in order.
@@ -70,8 +83,9 @@ impl Document {
             DeValue::Table(table) => {
                 let entries = table.into_iter().map(|(key, value)| {
                     self.keys.insert(key.span().start, key.get_ref().to_string());
-                    let depth = F::list_depth(key.get_ref());
-                    (key, self.normalize::<F>(value, depth))
+                    let depth = F::list_depth(name, key.get_ref());
+                    let value = self.normalize::<F>(value, key.get_ref(), depth);
+                    (key, value)
                 });
                 DeValue::Table(entries.collect())
             }
@@ -120,6 +134,10 @@ impl Document {
                 _ => "a boolean",
             };
             format!("`{key}` cannot be {kind}; give a number, or text in quotes")
+        } else if expected == "a boolean" {
+            format!("`{key}` must be true or false, with no quotes")
+        } else if expected == "a map" {
+            format!("`{key}` must be a table; write its keys under [{key}]")
         } else {
             format!("`{key}` must be a table; write its keys under {expected}")
         };

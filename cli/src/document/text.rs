@@ -1,4 +1,4 @@
-//! The file's text, however an editor saved it.
+//! A file's text, however an editor saved it.
 
 use std::fs::File;
 use std::io::{self, ErrorKind, Read};
@@ -15,23 +15,39 @@ use crate::{output, signals};
 const LARGEST_FILE: u64 = 4 << 20;
 const MOST_LINES_LISTED: usize = 20;
 
-/// Its lines end in `\n`. A file that is a pipe must end within `timeout`.
-pub fn read(path: &Path, timeout: Option<Duration>) -> Result<String> {
+/// Up to `largest` bytes of the file that `flag` names. One that is a pipe must end within `timeout`.
+pub fn read_bytes(
+    path: &Path,
+    flag: &str,
+    largest: u64,
+    timeout: Option<Duration>,
+) -> Result<Vec<u8>> {
     let name = path.display();
-    let bytes = read_within(path, timeout).map_err(|error| match error.kind() {
+    let too_large = || {
+        Failure::usage(
+            format!("{name} is too large"),
+            format!("keep it within {} MiB", largest >> 20),
+        )
+    };
+    if path.metadata().is_ok_and(|file| file.len() > largest) {
+        return Err(too_large());
+    }
+    let bytes = read_within(path, largest, timeout).map_err(|error| match error.kind() {
         ErrorKind::TimedOut if signals::is_stop_requested() => Failure::Stopped,
         ErrorKind::TimedOut => Failure::Run(format!(
             "cannot read {name} in time; have its writer finish, or use a regular file"
         )),
         _ => {
-            let remedy = "give --config a file that this user may read";
+            let remedy = format!("give {flag} a file that this user may read");
             Failure::os_usage(&format!("read {name}"), error, remedy)
         }
     })?;
-    if bytes.len() as u64 > LARGEST_FILE {
-        let remedy = format!("keep it within {} MiB", LARGEST_FILE >> 20);
-        return Err(Failure::usage(format!("{name} is too large"), remedy));
-    }
+    if bytes.len() as u64 > largest { Err(too_large()) } else { Ok(bytes) }
+}
+
+/// The same for a document. Its lines end in `\n`.
+pub fn read(path: &Path, flag: &str, timeout: Option<Duration>) -> Result<String> {
+    let (name, bytes) = (path.display(), read_bytes(path, flag, LARGEST_FILE, timeout)?);
     let (encoding, _) = Encoding::for_bom(&bytes).unwrap_or((UTF_8, 0));
     let Some(text) = decode(encoding, &bytes).filter(|text| !text.contains('\0')) else {
         let cause = format!("{name} is not text in {}", encoding.name());
@@ -69,9 +85,9 @@ fn names_to_check(text: &str) -> String {
 }
 
 /// Reads a byte more than a file may have. A pipe may have no writer, or one that never ends.
-fn read_within(path: &Path, timeout: Option<Duration>) -> io::Result<Vec<u8>> {
+fn read_within(path: &Path, largest: u64, timeout: Option<Duration>) -> io::Result<Vec<u8>> {
     let file = File::options().read(true).custom_flags(libc::O_NONBLOCK).open(path)?;
-    let (start, mut bytes, mut rest) = (Instant::now(), Vec::new(), (&file).take(LARGEST_FILE + 1));
+    let (start, mut bytes, mut rest) = (Instant::now(), Vec::new(), (&file).take(largest + 1));
     let step = Timespec::try_from(signals::CHECK_INTERVAL).unwrap_or_default();
     loop {
         // Before its writer has come, a pipe would read as empty.

@@ -1,22 +1,21 @@
 //! `ringport ctl`: one request to a running forwarder.
 
-use std::fs::File;
-use std::io::Write;
-use std::path::{Path, PathBuf};
+mod capture;
+
+use std::io::{self, IsTerminal};
+use std::net::IpAddr;
+use std::path::PathBuf;
 use std::time::Duration;
 
-use ringport::Rule;
+use ringport::{Filter, Rule};
 use serde_json::{Value, json};
 
 use crate::control::view::Status;
-use crate::control::{Captured, PortRules, Probe, Request, Socket};
+use crate::control::{Frames, PortRules, Probe, Request, Socket};
 use crate::failure::{Failure, Result};
-use crate::files::{self, Use};
 use crate::report::{Counts, JSON_VERSION};
 use crate::units::{self, grouped, scaled};
 use crate::{output, signals};
-
-const STANDARD_OUTPUT: &str = "-";
 
 #[derive(clap::Args)]
 pub struct Settings {
@@ -47,12 +46,14 @@ struct Next {
 
 #[derive(clap::Subcommand)]
 enum Action {
-    /// Show the counters since the start
+    /// Show the counters since the start, or since they were cleared
     Counters {
         /// Print the whole status as a line of JSON
         #[arg(long)]
         json: bool,
     },
+    /// Set the counters of the ports and the hits of their rules to zero
+    Clear,
     /// Show each port's link
     Link,
     /// List, add or remove flow rules
@@ -62,7 +63,17 @@ enum Action {
         #[command(flatten)]
         ports: Ports,
     },
-    /// Load the configuration file's rules again, and say whether that worked
+    /// List the sets of prefixes, or load their files again
+    Sets {
+        #[command(subcommand)]
+        action: SetAction,
+    },
+    /// Show the size of a router's tables, or what it does with packets to an address
+    Route {
+        /// An IPv4 or IPv6 address
+        address: Option<IpAddr>,
+    },
+    /// Load the configuration file's rules and all sets again, and say whether that worked
     Reload,
     /// Show the state of the rings
     Dump {
@@ -74,19 +85,37 @@ enum Action {
     },
     /// Show the metadata and first bytes of the next packets received
     Trace(Next),
-    /// Write the next packets received, whole, to a pcap file
+    /// Write the next packets, whole, to a pcap or pcapng file
     Capture {
-        /// The file, or - for standard output
+        /// The file, or - for standard output. Only one in .pcapng has each frame's port and fate
         file: PathBuf,
+        /// Which frames to take
+        #[arg(long, value_name = "LIST", value_delimiter = ',', default_value = "received")]
+        #[arg(value_enum, ignore_case = true)]
+        frames: Vec<Frames>,
+        /// Take only those that match, such as "udp and src net @blocked"
+        #[arg(long)]
+        filter: Option<Filter>,
         #[command(flatten)]
         next: Next,
     },
 }
 
 #[derive(clap::Subcommand)]
+enum SetAction {
+    /// Show each set's size
+    List,
+    /// Load every set's file again, and leave the rules as they are
+    Reload,
+}
+
+#[derive(clap::Subcommand)]
 enum RuleAction {
     /// Show the rules in force, in order
     List {
+        /// Show what each has matched [default: on a terminal]
+        #[arg(long)]
+        hits: bool,
         /// Print a line of JSON
         #[arg(long)]
         json: bool,
@@ -94,6 +123,14 @@ enum RuleAction {
     /// Add a rule after all the others, until the next reload
     Add {
         /// Such as 'udp dst port 53 => drop'
+        rule: Rule,
+    },
+    /// Add a rule at a position, until the next reload
+    Insert {
+        /// From 1 for the first; one past the end puts it last
+        #[arg(value_parser = units::count_in(1..=16_384usize))]
+        position: usize,
+        /// Such as 'src host 198.18.0.9 => accept'
         rule: Rule,
     },
     /// Remove a rule
@@ -112,9 +149,27 @@ pub fn run(Settings { action, socket }: Settings) -> Result<()> {
         Action::Counters { json: false } => output::print(counters(&socket.ask(&Request::Status)?)),
         Action::Link => output::print(links(&socket.ask(&Request::Status)?)),
         Action::Rules { action, ports: Ports { port } } => match action {
-            RuleAction::List { json } => list(&socket.ask(&Request::ListRules { port })?, json),
-            RuleAction::Add { rule } => print(Request::AddRule { port, rule }),
+            RuleAction::List { hits, json } => {
+                let with_hits = hits || io::stdout().is_terminal();
+                list(&socket.ask(&Request::ListRules { port })?, with_hits, json)
+            }
+            RuleAction::Add { rule } => print(Request::AddRule { port, rule, position: None }),
+            RuleAction::Insert { position, rule } => {
+                print(Request::AddRule { port, rule, position: Some(position) })
+            }
             RuleAction::Remove { rule } => print(Request::RemoveRule { port, rule }),
+        },
+        Action::Clear => print(Request::Clear),
+        Action::Sets { action: SetAction::List } => {
+            output::print(sets(&socket.ask(&Request::Status)?))
+        }
+        Action::Sets { action: SetAction::Reload } => print(Request::ReloadSets),
+        Action::Route { address: Some(address) } => print(Request::LookUp(address)),
+        Action::Route { address: None } => match socket.ask::<Status>(&Request::Status)?.routes {
+            Some(routes) => output::print(routes),
+            None => {
+                Err(Failure::usage("this forwarder has no routes", "start it as `ringport route`"))
+            }
         },
         Action::Reload => print(Request::Reload),
         Action::Dump { ports: Ports { port }, queue } => print(Request::Dump { port, queue }),
@@ -123,13 +178,18 @@ pub fn run(Settings { action, socket }: Settings) -> Result<()> {
             packets.iter().try_for_each(output::print)?;
             next.check_complete(packets.len())
         }
-        Action::Capture { file, next } => capture(&socket, &file, &next),
+        Action::Capture { file, frames, filter, next } => {
+            let filter = filter.map(|filter| filter.to_string());
+            let packets = capture::run(&socket, &file, Probe { frames, filter, ..next.probe() })?;
+            if signals::is_stop_requested() { Ok(()) } else { next.check_complete(packets) }
+        }
     }
 }
 
 impl Next {
     fn probe(&self) -> Probe {
-        Probe { port: self.ports.port.clone(), packets: self.count, wait: self.wait }
+        let (port, frames, filter) = (self.ports.port.clone(), Vec::new(), None);
+        Probe { port, packets: self.count, wait: self.wait, frames, filter }
     }
 
     fn check_complete(&self, packets: usize) -> Result<()> {
@@ -143,14 +203,25 @@ impl Next {
     }
 }
 
-fn list(ports: &Vec<PortRules>, json: bool) -> Result<()> {
+fn list(ports: &Vec<PortRules>, with_hits: bool, json: bool) -> Result<()> {
     if json {
         return output::print_json(&json!({ "version": JSON_VERSION, "ports": ports }));
     }
-    ports.iter().try_for_each(|PortRules { name, rules }| match rules.is_empty() {
-        true => output::print(format_args!("{name}: no rules")),
-        false => output::print(format_args!("{name}:\n  {}", rules.join("\n  "))),
+    ports.iter().try_for_each(|PortRules { name, hits, .. }| {
+        let lines = Vec::from_iter(hits.iter().map(|rule| match with_hits {
+            true => format!("{}  ({})", rule.rule, rule.hits()),
+            false => rule.rule.clone(),
+        }));
+        match lines.is_empty() {
+            true => output::print(format_args!("{name}: no rules")),
+            false => output::print(format_args!("{name}:\n  {}", lines.join("\n  "))),
+        }
     })
+}
+
+fn sets(status: &Status) -> String {
+    let lines = Vec::from_iter(status.sets.iter().map(ToString::to_string));
+    if lines.is_empty() { "no sets".into() } else { lines.join("\n") }
 }
 
 fn counters(status: &Status) -> String {
@@ -161,6 +232,9 @@ fn counters(status: &Status) -> String {
         rows.extend(queues.map(|(index, queue)| queue.row(format!("  queue {index}"))));
         for (reason, &packets) in &port.counts.drops {
             notes += &format!("{}: dropped {reason} {}\n", port.name, grouped(packets));
+        }
+        for (cause, &packets) in &port.kernel {
+            notes += &format!("{}: left to the kernel: {cause} {}\n", port.name, grouped(packets));
         }
     }
     let (free, buffers) = (grouped(status.pool.free), grouped(status.pool.buffers));
@@ -176,73 +250,4 @@ fn links(status: &Status) -> String {
         vec![port.name.clone(), port.spec.clone(), port.state().into(), speed, changes]
     }));
     output::table(&rows, 3)
-}
-
-/// Refuses the file before the packets, which may not come again, are taken.
-fn check_capture_file(path: &Path) -> Result<()> {
-    if path.extension().is_some_and(|ending| ending.eq_ignore_ascii_case("pcapng")) {
-        return Err(Failure::usage("ctl capture writes pcap, not pcapng", "end the name in .pcap"));
-    }
-    if path == Path::new(STANDARD_OUTPUT) {
-        return Ok(());
-    }
-    files::check_distinct(&[Use::output(format!("the capture {}", path.display()), path)], false)?;
-    output::check_writable(path)
-}
-
-/// Writes packets as they come, so that a reader can follow them and a signal loses none.
-fn capture(socket: &Socket, path: &Path, next: &Next) -> Result<()> {
-    check_capture_file(path)?;
-    signals::begin_run();
-    let (mut file, mut packets) = (CaptureFile { path, file: None, has_begun: false }, 0);
-    let outcome = socket.stream(&Request::Capture(next.probe()), |part: Vec<Captured>| {
-        file.write(&part).map(|()| packets += part.len())
-    });
-    if file.has_begun {
-        output::note(format_args!("wrote {packets} packets to {}", path.display()));
-    }
-    outcome?;
-    if signals::is_stop_requested() { Ok(()) } else { next.check_complete(packets) }
-}
-
-/// Classic pcap: version 2.4, Ethernet, with times in nanoseconds.
-struct CaptureFile<'a> {
-    path: &'a Path,
-    /// Made by the first write, so that a refused capture leaves an old file alone.
-    file: Option<File>,
-    has_begun: bool,
-}
-
-impl CaptureFile<'_> {
-    fn write(&mut self, packets: &[Captured]) -> Result<()> {
-        const HEADER: [u32; 6] = [0xa1b2_3c4d, 2 | 4 << 16, 0, 0, 262_144, 1];
-        const NANOS: u64 = 1_000_000_000;
-        let mut records = Vec::new();
-        if !self.has_begun {
-            records.extend(HEADER.map(u32::to_le_bytes).as_flattened());
-        }
-        for Captured { nanoseconds, bytes } in packets {
-            let (seconds, fraction) = ((nanoseconds / NANOS) as u32, (nanoseconds % NANOS) as u32);
-            let len = bytes.len() as u32;
-            records.extend([seconds, fraction, len, len].map(u32::to_le_bytes).as_flattened());
-            records.extend(bytes);
-        }
-        if self.path == Path::new(STANDARD_OUTPUT) {
-            output::write_out(records)?;
-        } else {
-            let failed = |error| Failure::os(&format!("write {}", self.path.display()), error);
-            let file = match &mut self.file {
-                Some(file) => file,
-                none => {
-                    // A named pipe waits for its reader.
-                    let path = self.path.to_owned();
-                    let made = signals::interruptible(move || File::create(path), |_| Ok(()))?;
-                    none.insert(made.map_err(failed)?)
-                }
-            };
-            file.write_all(&records).map_err(failed)?;
-        }
-        self.has_begun = true;
-        Ok(())
-    }
 }
