@@ -6,7 +6,7 @@ use std::process::Command;
 
 use serde_json::Value;
 
-use crate::bench::{Bench, Result, in_parallel, print_table};
+use crate::bench::{Bench, Result, in_parallel, is_within, print_table};
 use crate::lock_step::{self, Case};
 
 /// That of `gen`, and given to testpmd.
@@ -45,28 +45,58 @@ pub fn take_records(path: &Path) -> Result<Vec<(u64, u32)>> {
     Ok(records)
 }
 
+/// 100 streams of 16 flows, in turn of each kind of header and of each size, and of five rates.
+fn mixed_profile(most: &str) -> String {
+    let headers = [
+        "dscp = 46",
+        "protocol = 'tcp'",
+        "ipv6 = true",
+        "vlan = 7",
+        "tunnel = 'vxlan'",
+        "mpls = 16",
+        "tunnel = 'gtp-u'",
+    ];
+    let sizes = ["", "size = 128", "size = 'imix'", "size = 256"];
+    let (number, unit) = most.split_at(most.find(char::is_alphabetic).unwrap_or(0));
+    let stream = |at: usize| {
+        let rate = number.parse::<f64>().unwrap_or(0.0) * (1 + at % 5) as f64 / 5.0;
+        format!(
+            "[[stream]]\nname = 's{at}'\nflows = 16\nrate = '{rate}{unit}'\n{}\n{}\n",
+            headers[at % 7],
+            sizes[at % 4]
+        )
+    };
+    (0..100).map(stream).fold("version = 1\n".into(), |text, stream| text + &stream)
+}
+
 pub fn cost(bench: &mut Bench) -> Result<()> {
-    // The name, the model, the flags of gen, and whether testpmd does the same job.
+    let profile = bench.folder.join("mixed.toml");
+    fs::write(&profile, mixed_profile("10G"))?;
+    let mixed = format!("--profile {}", profile.display());
+    // The name, the model, the flags of gen, and its limit. With none, testpmd does the same job.
     let rows = [
-        ("cx5, 256 flows", "--feed none --nic cx5", "--flows 256", true),
-        ("cx4, 256 flows", "--feed none --nic cx4", "--flows 256", true),
-        ("cx5, 65,536 flows", "--feed none", "--flows 65536", false),
-        ("cx5, 1,000,000 flows", "--feed none", "--flows 1M", false),
-        ("cx5, IMIX, 256 flows", "--feed none", "--flows 256 --size imix", false),
-        ("cx5, TCP over IPv6", "--feed none", "--flows 256 --protocol tcp --ipv6", false),
+        ("cx5, 256 flows", "--feed none --nic cx5", "--flows 256", None),
+        ("cx4, 256 flows", "--feed none --nic cx4", "--flows 256", None),
+        ("cx5, 65,536 flows", "--feed none", "--flows 65536", Some(75.0)),
+        ("cx5, 1,000,000 flows", "--feed none", "--flows 1M", Some(75.0)),
+        ("cx5, IMIX, 256 flows", "--feed none", "--flows 256 --size imix", Some(75.0)),
+        ("cx5, TCP over IPv6", "--feed none", "--flows 256 --protocol tcp --ipv6", Some(75.0)),
+        ("cx5, VXLAN, 256 flows", "--feed none", "--flows 256 --tunnel vxlan", Some(75.0)),
+        ("cx5, 100 mixed streams", "--feed none", &mixed, Some(90.0)),
+        ("cx5, random addresses", "--feed none", "--src-ip random(198.18.0.0/16)", Some(240.0)),
     ];
     let rows: Vec<_> = rows.into_iter().filter(|row| bench.wants(row.0)).collect();
-    let counts = in_parallel(&rows, |&(name, model, flags, compared)| {
+    let counts = in_parallel(&rows, |&(name, model, flags, limit)| {
         // testpmd's frames are 60 bytes too, and it varies the source address over 256 values.
         let txonly = "--forward-mode=txonly --txonly-multi-flow --txpkts=60 --portmask=1";
         let case = Case { name, burst: BURST, model, flags: txonly, ..Case::PLAIN };
         let line = format!("gen rdma:mlx5_0 --huge-pages off --duration 300s {flags}");
         let words: Vec<&str> = line.split(' ').collect();
         let ours = lock_step::count(bench, &case, "gen", &bench.ringport, &words);
-        (ours, compared.then(|| lock_step::testpmd(bench, &case)).transpose())
+        (ours, limit.is_none().then(|| lock_step::testpmd(bench, &case)).transpose())
     });
     let mut table = Vec::new();
-    for ((name, ..), (ours, theirs)) in rows.into_iter().zip(counts) {
+    for ((name, .., limit), (ours, theirs)) in rows.into_iter().zip(counts) {
         let (mut ours, theirs) = (ours?, theirs?.map(|count| count.instructions()));
         let ratio = theirs.map(|theirs| ours.instructions() / theirs);
         // The clock is read once a burst, which is a system call only under valgrind.
@@ -75,6 +105,12 @@ pub fn cost(bench: &mut Bench) -> Result<()> {
         ours.review(bench, &format!("gen, {name}"));
         bench.expect(ratio.is_none_or(|ratio| ratio <= MOST_COST_RATIO), || {
             format!("gen, {name}: over {MOST_COST_RATIO} of testpmd's instructions")
+        });
+        bench.expect(limit.is_none_or(|limit| is_within(ours.instructions(), limit)), || {
+            format!(
+                "gen, {name}: {:.1} instructions a packet is over the limit",
+                ours.instructions()
+            )
         });
         table.push(vec![
             name.into(),
@@ -155,6 +191,16 @@ pub fn pacing(bench: &mut Bench) -> Result<()> {
         let report = ringport(bench, "gen null: --duration 2s --rate 10G --size 64")?;
         let rate = report["sent"]["packets_per_second"].as_f64().ok_or("no rate")?;
         add(bench, "--rate 10G --size 64", "its own report", rate / 14_880_952.0 - 1.0);
+    }
+    if bench.wants("100 mixed streams") {
+        fs::write(bench.folder.join("paced.toml"), mixed_profile("10kpps"))?;
+        let report = ringport(bench, "gen null: --duration 2s --profile paced.toml")?;
+        let errors = (0..100).map(|at| {
+            let rate = report["streams"][at]["sent_packets_per_second"].as_f64().unwrap_or(0.0);
+            rate / (2000.0 * (1 + at % 5) as f64) - 1.0
+        });
+        let worst = errors.max_by(|one, other| one.abs().total_cmp(&other.abs()));
+        add(bench, "100 mixed streams, the worst", "its own report", worst.unwrap_or(1.0));
     }
     print_table("The rate that gen keeps", &["Flags", "Measured by", "Error"], &table);
     Ok(())

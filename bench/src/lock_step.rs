@@ -11,31 +11,31 @@ use crate::profile::{self, Profile};
 
 const ROUNDS: usize = 5;
 /// The bound is long enough for a window to end by itself on a loaded machine.
-const RINGPORT: &str = "--huge-pages off --interval 0 --duration 300s";
+pub const RINGPORT: &str = "--huge-pages off --interval 0 --duration 300s";
 const TESTPMD: &str = "--total-num-mbufs=16384 --mbcache=512 --rxd=1024 --txd=1024 \
     --stats-period=300 --no-flush-rx";
 /// The programs that a strict card would fail. DPDK's scalar receive wraps the consumer index at 16
 /// bits, and VPP closes no device when it is interrupted.
-const LENIENT: [&str; 4] = ["testpmd", "dpdk", "vpp", "vpp-rdma"];
+const LENIENT: [&str; 5] = ["testpmd", "dpdk", "l3fwd", "vpp", "vpp-rdma"];
 
 /// One way to run a forwarder from `mlx5_0` to `mlx5_1`. Options and flags are split at spaces.
 #[derive(Clone, Copy)]
-pub struct Case {
-    pub name: &'static str,
+pub struct Case<'a> {
+    pub name: &'a str,
     pub burst: u64,
     /// Options of `ringport-sim`.
-    pub model: &'static str,
+    pub model: &'a str,
     /// Keys for both ports, each after a comma.
-    pub keys: &'static str,
+    pub keys: &'a str,
     /// Flags of the forwarder.
-    pub flags: &'static str,
+    pub flags: &'a str,
     /// Whether a count takes in atomics and the cache lines touched, which is slower.
     pub cold: bool,
     /// Whether the doorbell is write-combined. On x86-64 both forwarders choose an uncached one.
     pub write_combined: bool,
 }
 
-impl Case {
+impl Case<'_> {
     pub const PLAIN: Self = Self {
         name: "plain",
         burst: 256,

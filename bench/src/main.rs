@@ -3,6 +3,7 @@
 //! Each section is a module with a row in `SECTIONS`.
 
 mod bench;
+mod broker;
 mod c_interface;
 mod cost;
 mod footprint;
@@ -12,6 +13,7 @@ mod lock_step;
 mod plugins;
 mod processor;
 mod profile;
+mod router;
 mod rows;
 mod scale;
 mod sharing;
@@ -33,6 +35,8 @@ const SECTIONS: &[(&str, Section)] = &[
     ("defaults", cost::defaults),
     ("features", cost::features),
     ("work", work::run),
+    ("route", router::cost),
+    ("broker", broker::cost),
     ("c", c_interface::run),
     ("dpdk", plugins::dpdk),
     ("vpp", plugins::vpp),

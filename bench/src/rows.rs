@@ -4,8 +4,8 @@ use crate::lock_step::Case;
 
 #[derive(Clone, Copy)]
 pub struct Row {
-    pub ours: Case,
-    pub theirs: Case,
+    pub ours: Case<'static>,
+    pub theirs: Case<'static>,
     /// The most instructions a packet that it may cost.
     pub limit: Option<f64>,
 }

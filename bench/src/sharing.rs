@@ -141,12 +141,13 @@ fn trace(bench: &Bench, keys: &str, flags: &str) -> Result<[usize; 4]> {
     }
     let complete = trace.all_past(WARM_UP + WINDOW);
     if let Some(process) = trace.process.filter(|_| complete) {
-        kill_process(process, Signal::INT)?;
+        // Traced, a clean stop takes longer than the command allows itself.
+        kill_process(process, Signal::KILL)?;
     }
     std::io::copy(&mut output, &mut std::io::sink())?;
     let status = launcher.wait()?;
-    trace.lines().filter(|_| complete && status.success()).ok_or_else(|| {
-        format!("{command:?} ended with {status}, or before two workers had been traced").into()
+    trace.lines().filter(|_| complete).ok_or_else(|| {
+        format!("{command:?} ended with {status} before two workers had been traced").into()
     })
 }
 
