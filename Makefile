@@ -14,7 +14,7 @@ BUILD_GATE = cargo build --locked --release -p ringport-bench -p ringport-cli \
 
 .PHONY: run release model bench soak test test-workspace test-loom test-asan test-cost lint
 .PHONY: library dpdk-plugin vpp-plugin install-dpdk-plugin deb-dpdk
-.PHONY: build-later-tests fuzz dist install deb check-package check-arm record-api docs
+.PHONY: build-later-tests fuzz dist install deb check-package check-arm check-msrv record-api docs
 .NOTPARALLEL:
 
 # A generator, the forwarder on the model of a ConnectX, and a sink, for a few seconds.
@@ -92,6 +92,11 @@ check-package: dist dpdk-plugin
 check-arm:
 	@ci/setup check-arm
 	ci/check-arm
+
+# Needs micromamba.
+check-msrv:
+	@ci/setup run
+	ci/check-msrv
 
 test: test-workspace test-loom test-asan test-cost
 

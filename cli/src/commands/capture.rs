@@ -106,7 +106,7 @@ impl Settings {
 
     fn find(&self, file_spec: &str) -> Result<Vec<Found>> {
         let (mut port, file) = (ports::builder(&self.port), ports::builder(file_spec));
-        port = ports::keep_records(port, &[&self.port, file_spec]);
+        port = ports::keep_records(port, &[self.port.as_str(), file_spec]);
         if self.outgoing {
             if port.kind().is_some_and(|kind| kind.keys.iter().all(|key| key.name != "outgoing")) {
                 let cause = format!("{} cannot see what the host sends", Spec::redact(&self.port));
