@@ -92,6 +92,11 @@ impl Use {
         input.into_iter().chain(output)
     }
 
+    /// The same for a tester's ports, of which the second may be the first.
+    pub fn of_tester(tx: &str, rx: Option<&str>) -> Vec<Self> {
+        [tx].into_iter().chain(rx.filter(|&rx| rx != tx)).flat_map(Self::of_port).collect()
+    }
+
     fn harms(&self, other: &Self) -> bool {
         let Some(file) = self.identity.as_ref().filter(|_| self.identity == other.identity) else {
             return false;

@@ -71,12 +71,12 @@ pub use common::stats::{DeviceCounters, DropReason, Drops, PortStats, QueueStats
 pub use offload::{Encapsulation, fill_checksums, swap_macs};
 pub use port::builder::PortBuilder;
 pub use port::handle::{Port, Queues};
-// For ringport-engine and libringport. No part of the promise of compatibility.
 pub use port::queue::{RxQueue, TxQueue};
 #[cfg(feature = "smoltcp")]
 pub use port::smoltcp_device::{SmoltcpDevice, SmoltcpRxToken, SmoltcpTxToken};
 pub use port::trace::TracedPacket;
 pub use port::tx_buffer::TxBuffer;
+// For ringport-engine and libringport. No part of the promise of compatibility.
 #[doc(hidden)]
 pub use port::{forwarding, host};
 pub use ringport_pool::{

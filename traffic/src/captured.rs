@@ -108,18 +108,13 @@ impl IpPacket {
     fn in_frame(frame: &[u8]) -> Option<Self> {
         let all = Vec::from_iter(layers(frame).skip_while(|layer| !layer.kind.is_ip()));
         let [.., inner, transport] = all[..] else { return None };
-        // An extension header can change what a checksum covers.
-        let is_plain = |ip: &Layer| {
-            let payload = ip.payload(frame).filter(|it| it.fragment.is_none());
-            payload.is_some_and(|it| ip.kind == Kind::Ipv4 || it.at == 40)
-        };
         let header = match transport.kind {
             Kind::Tcp => usize::from(frame[transport.at + 12] >> 4).max(5) * 4,
             Kind::Udp => 8,
             _ => return None,
         };
         let (start, payload, end) = (all[0].at, transport.at + header, inner.end(frame));
-        let are_plain = all.iter().filter(|layer| layer.kind.is_ip()).all(is_plain);
+        let are_plain = all.iter().filter(|layer| layer.kind.is_ip()).all(|ip| ip.is_plain(frame));
         if !are_plain || end < payload || end - start > LONGEST_PACKET || all.len() > 8 {
             return None;
         }

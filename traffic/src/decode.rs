@@ -1,7 +1,7 @@
 //! A frame in a line of text.
 
 use std::fmt;
-use std::net::{Ipv4Addr, SocketAddr};
+use std::net::SocketAddr;
 
 use ringport::MacAddr;
 
@@ -52,7 +52,7 @@ impl Decoded<'_> {
             Kind::Tag if is_last => write!(f, "vlan {} type {:#06x}", half(0) & VLAN_ID, half(2)),
             Kind::Tag => write!(f, "vlan {}", half(0) & VLAN_ID),
             Kind::Label => write!(f, "MPLS {}", word(0) >> 12),
-            Kind::Arp => match (half(6), [14, 24].map(|at| Ipv4Addr::from(word(at)))) {
+            Kind::Arp => match (half(6), layer.ends(frame)) {
                 (1, [sender, target]) => write!(f, "ARP who has {target}, tell {sender}"),
                 (2, [sender, _]) => write!(f, "ARP {sender} is at {}", mac(8)),
                 (other, _) => write!(f, "ARP operation {other}"),
@@ -75,9 +75,9 @@ impl Decoded<'_> {
             Kind::Udp => write!(f, "UDP {} > {}", sockets()[0], sockets()[1]),
             Kind::Tcp => {
                 write!(f, "TCP {} > {} [", sockets()[0], sockets()[1])?;
-                let flags =
+                let mut flags =
                     "FSRP.UEW".chars().zip(0..).filter(|(_, bit)| bytes[13] >> bit & 1 != 0);
-                flags.into_iter().try_for_each(|(letter, _)| write!(f, "{letter}"))?;
+                flags.try_for_each(|(letter, _)| write!(f, "{letter}"))?;
                 write!(f, "] seq {} ack {} win {}", word(4), word(8), half(14))
             }
             Kind::Vxlan | Kind::Geneve | Kind::Gre | Kind::Gtp => {

@@ -99,8 +99,9 @@ impl Headers {
     }
 
     pub fn has_groups(&self) -> bool {
-        let ends = self.ranges(Field::Destination).flat_map(|range| [range.first, range.last()]);
-        ends.into_iter().any(|end| group_mac(end).is_some())
+        let mut ends =
+            self.ranges(Field::Destination).flat_map(|range| [range.first, range.last()]);
+        ends.any(|end| group_mac(end).is_some())
     }
 
     pub fn check(&self) -> Result<()> {

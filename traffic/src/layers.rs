@@ -173,6 +173,13 @@ impl Layer {
         Some(payload)
     }
 
+    /// Whether an IP header is neither a fragment's nor followed by an extension header, which can
+    /// change what a checksum covers.
+    pub fn is_plain(self, frame: &[u8]) -> bool {
+        let whole = self.payload(frame).filter(|it| it.fragment.is_none());
+        whole.is_some_and(|it| self.kind == Kind::Ipv4 || it.at == 40)
+    }
+
     /// Where an IP header says that its packet ends.
     pub fn end(self, frame: &[u8]) -> usize {
         let (field, header) = if self.kind == Kind::Ipv6 { (4, 40) } else { (2, 0) };
@@ -184,12 +191,21 @@ impl Layer {
         if self.kind == Kind::Ipv6 { self.at + 8..self.at + 40 } else { self.at + 12..self.at + 20 }
     }
 
-    /// An IP header's source and destination.
+    /// Where an IP header has its source and its destination, or ARP its sender and its target.
+    pub fn places_of_ends(self) -> [Range<usize>; 2] {
+        let (starts, len) = match self.kind {
+            Kind::Arp => ([14, 24], 4),
+            Kind::Ipv6 => ([8, 24], 16),
+            _ => ([12, 16], 4),
+        };
+        starts.map(|start| self.at + start..self.at + start + len)
+    }
+
+    /// The addresses in those places.
     pub fn ends(self, frame: &[u8]) -> [IpAddr; 2] {
-        let both = &frame[self.addresses()];
-        [0, 1].map(|end| match self.kind {
-            Kind::Ipv6 => IpAddr::from(both.as_chunks::<16>().0[end]),
-            _ => IpAddr::from(both.as_chunks::<4>().0[end]),
+        self.places_of_ends().map(|place| match self.kind {
+            Kind::Ipv6 => IpAddr::from(frame[place].as_chunks::<16>().0[0]),
+            _ => IpAddr::from(frame[place].as_chunks::<4>().0[0]),
         })
     }
 

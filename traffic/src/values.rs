@@ -29,6 +29,16 @@ pub fn in_family_of(other: IpAddr, number: u128) -> IpAddr {
     }
 }
 
+/// The network of `198.18.0.7/15` or of an address alone, and a mask of its hosts' bits.
+pub fn prefix(text: &str) -> Option<(IpAddr, u128)> {
+    let (address, length) = text.split_once('/').map_or((text, None), |it| (it.0, Some(it.1)));
+    let address: IpAddr = address.trim().parse().ok()?;
+    let width: u32 = if address.is_ipv6() { 128 } else { 32 };
+    let hosts = width.checked_sub(length.map_or(Some(width), |it| it.trim().parse().ok())?)?;
+    let mask = !u128::MAX.unbounded_shl(hosts);
+    Some((in_family_of(address, number(address) & !mask), mask))
+}
+
 impl From<IpAddr> for Addresses {
     fn from(first: IpAddr) -> Self {
         Self { first, count: 1 }
@@ -52,17 +62,13 @@ impl FromStr for Addresses {
     fn from_str(text: &str) -> Result<Self> {
         let address = |text: &str| text.trim().parse::<IpAddr>().ok();
         let parse = || {
-            let (first, beyond) = if let Some((network, prefix)) = text.split_once('/') {
-                let network = address(network)?;
-                let width: u32 = if network.is_ipv6() { 128 } else { 32 };
-                let host_bits = width.checked_sub(prefix.trim().parse().ok()?)?;
-                let hosts = 1u128.checked_shl(host_bits)? - 1;
-                (in_family_of(network, number(network) & !hosts), hosts)
-            } else {
-                let (first, last) = text.split_once('-').unwrap_or((text, text));
-                let first = address(first)?;
-                let last = address(last).filter(|last| last.is_ipv6() == first.is_ipv6())?;
-                (first, number(last).checked_sub(number(first))?)
+            let (first, beyond) = match text.split_once('-') {
+                Some((first, last)) => {
+                    let first = address(first)?;
+                    let last = address(last).filter(|last| last.is_ipv6() == first.is_ipv6())?;
+                    (first, number(last).checked_sub(number(first))?)
+                }
+                None => prefix(text)?,
             };
             (beyond < MOST_ADDRESSES).then(|| Self { first, count: beyond as u64 + 1 })
         };

@@ -89,10 +89,8 @@ impl Plan<'_> {
         }
         self.run.check_output(&Vec::from_iter(roles.iter().map(|role| role.spec)))?;
         for Role { spec, sends, measures } in &roles {
-            let directions = [("out", sends), ("in", measures)].into_iter().filter(|it| *it.1);
-            directions
-                .into_iter()
-                .try_for_each(|(direction, _)| spec::need_file(spec, direction))?;
+            let mut directions = [("out", sends), ("in", measures)].into_iter().filter(|it| *it.1);
+            directions.try_for_each(|(direction, _)| spec::need_file(spec, direction))?;
         }
         let found = self.find(&roles)?;
         let counts = |of: &dyn Fn(&Role<'_>, &Found) -> Option<usize>| {

@@ -189,7 +189,7 @@ mod tests {
         let mut split = |datagram: &[u8]| split(datagram, &mut |it| bodies.push(it.body.to_vec()));
         assert!(!split(&part.repeat(2)).unwrap());
         let last = [part.clone(), message(libc::NLMSG_DONE, &[0; 4])].concat();
-        assert!(split(&last,).unwrap());
+        assert!(split(&last).unwrap());
         for kind in [libc::NLMSG_DONE, libc::NLMSG_ERROR] {
             let failed = split(&message(kind, &(-libc::EINVAL).to_ne_bytes()));
             assert_eq!(failed.unwrap_err().raw_os_error(), Some(libc::EINVAL));

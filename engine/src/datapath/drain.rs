@@ -51,8 +51,7 @@ fn turn(all: &mut Streams, quota: &mut u64, failed: &mut Vec<PortError>) -> bool
         }
         stream.send(&mut all.senders)
     });
-    let reclaim = |it: &mut Sender| it.tx.reclaim().map(drop).map_err(|error| it.failed(error));
-    let sent = sent.and_then(|()| all.senders.iter_mut().try_for_each(reclaim));
+    let sent = sent.and_then(|()| all.senders.iter_mut().try_for_each(Sender::reclaim));
     moved |= left(&all.senders) > before;
     failed.extend(sent.err());
     moved

@@ -40,6 +40,11 @@ pub struct Sender {
 }
 
 impl Sender {
+    #[inline]
+    pub fn reclaim(&mut self) -> Result<(), PortError> {
+        self.tx.reclaim().map(drop).map_err(|error| self.failed(error))
+    }
+
     #[cold]
     pub fn failed(&self, error: Error) -> PortError {
         PortError { port: self.port, error }
@@ -253,7 +258,7 @@ impl Exits {
             let most = (sender.ring / 2).max(mirror.burst.capacity());
             if sender.tx.pending() + mirror.burst.capacity() > most {
                 // A file writes only in batches, or when it is asked to.
-                sender.tx.reclaim().map_err(|error| sender.failed(error))?;
+                sender.reclaim()?;
             }
             mirror.allowance = most.saturating_sub(sender.tx.pending() + mirror.burst.len());
             mirrors_wait |= !mirror.burst.is_empty();

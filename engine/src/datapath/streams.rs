@@ -165,12 +165,13 @@ impl Streams {
     /// back as they send, but a switch may have nothing for some of its ports.
     #[inline]
     pub fn reclaim_idle(&mut self) -> Result<(), PortError> {
-        let reclaim = |it: &mut Sender| it.tx.reclaim().map(drop).map_err(|error| it.failed(error));
         if self.has_switches {
-            return self.senders.iter_mut().try_for_each(reclaim);
+            return self.senders.iter_mut().try_for_each(Sender::reclaim);
         }
         let mut idle = self.streams.iter().filter(|stream| stream.received == 0);
-        idle.try_for_each(|stream| self.senders.get_mut(stream.sender).map_or(Ok(()), reclaim))
+        idle.try_for_each(|stream| {
+            self.senders.get_mut(stream.sender).map_or(Ok(()), Sender::reclaim)
+        })
     }
 
     /// Whether any packet has yet to leave.

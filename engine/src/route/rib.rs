@@ -2,7 +2,8 @@
 
 use std::collections::BTreeMap;
 use std::collections::HashSet;
-use std::net::IpAddr;
+use std::net::IpAddr::{self, V4, V6};
+use std::net::{Ipv4Addr, Ipv6Addr};
 use std::sync::Arc;
 use std::sync::atomic::Ordering::{Acquire, Relaxed, Release};
 
@@ -12,15 +13,15 @@ use super::slots::{Paths, Slots, Target};
 use super::trie::{Leaf, Prefix, Source, Trie, Writer};
 
 /// What RFC 1812 and RFC 4291 forbid to forward: the kernel's own groups and links, and martians.
-const RESERVED: [(&str, u8, Way); 8] = [
-    ("0.0.0.0", 8, Way::Martian),
-    ("127.0.0.0", 8, Way::Martian),
-    ("224.0.0.0", 4, Way::Own),
-    ("255.255.255.255", 32, Way::Own),
-    ("::", 127, Way::Martian),
-    ("::ffff:0:0", 96, Way::Martian),
-    ("fe80::", 10, Way::Own),
-    ("ff00::", 8, Way::Own),
+const RESERVED: [(IpAddr, u8, Way); 8] = [
+    (V4(Ipv4Addr::UNSPECIFIED), 8, Way::Martian),
+    (V4(Ipv4Addr::new(127, 0, 0, 0)), 8, Way::Martian),
+    (V4(Ipv4Addr::new(224, 0, 0, 0)), 4, Way::Own),
+    (V4(Ipv4Addr::BROADCAST), 32, Way::Own),
+    (V6(Ipv6Addr::UNSPECIFIED), 127, Way::Martian),
+    (V6(Ipv4Addr::UNSPECIFIED.to_ipv6_mapped()), 96, Way::Martian),
+    (V6(Ipv6Addr::new(0xfe80, 0, 0, 0, 0, 0, 0, 0)), 10, Way::Own),
+    (V6(Ipv6Addr::new(0xff00, 0, 0, 0, 0, 0, 0, 0)), 8, Way::Own),
 ];
 /// Past this many changes at once, it is quicker to go over a whole trie.
 const MOST_SINGLE_UPDATES: usize = 50_000;
@@ -129,7 +130,6 @@ impl Rib {
         (self.defaults, self.paths.neighbours, self.paths.objects) = Default::default();
         self.paths_changed = true;
         for (network, length, way) in RESERVED {
-            let network: IpAddr = network.parse().expect("an address");
             self.edit(
                 fib::family(network),
                 Prefix::new(network, length),
@@ -263,8 +263,7 @@ impl Rib {
 
     /// The kernel's prefixes of a family.
     pub fn prefixes(&self, family: usize) -> usize {
-        let is_only_reserved = |&(network, length, _): &(&str, u8, Way)| {
-            let network: IpAddr = network.parse().expect("an address");
+        let is_only_reserved = |&(network, length, _): &(IpAddr, u8, Way)| {
             let slot = self.routes[family].slots.get(&Prefix::new(network, length));
             fib::family(network) == family
                 && slot.is_some_and(|&slot| self.slots.routes(slot).len() == 1)

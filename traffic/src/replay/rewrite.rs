@@ -1,7 +1,6 @@
 //! Changing a replayed frame's addresses and tags, with its checksums kept right.
 
 use std::net::IpAddr;
-use std::ops::Range;
 use std::str::FromStr;
 
 use ringport::{MacAddr, Packet};
@@ -11,7 +10,7 @@ use crate::error::{Error, ErrorKind, Result};
 use crate::ethernet::{OUTER_VLAN, VLAN, VLAN_ID, array, be16, group_mac, put};
 use crate::layers::{Kind, Layer, layers};
 use crate::seal::{checksum_of, seal_ipv4, seal_transport};
-use crate::values::{in_family_of, number};
+use crate::values::{in_family_of, number, prefix};
 
 const ADDRESSES: usize = 12;
 const TAG: usize = 4;
@@ -36,15 +35,6 @@ impl FromStr for Mapping {
         ends.map(|(from, to)| Self { from, to })
             .ok_or_else(|| Error::new(ErrorKind::Config, remedy))
     }
-}
-
-fn prefix(text: &str) -> Option<(IpAddr, u128)> {
-    let (address, length) = text.split_once('/').map_or((text, None), |it| (it.0, Some(it.1)));
-    let address: IpAddr = address.trim().parse().ok()?;
-    let width: u32 = if address.is_ipv6() { 128 } else { 32 };
-    let hosts = width.checked_sub(length.map_or(Some(width), |it| it.trim().parse().ok())?)?;
-    let mask = !u128::MAX.unbounded_shl(hosts);
-    Some((in_family_of(address, number(address) & !mask), mask))
 }
 
 impl Mapping {
@@ -124,9 +114,9 @@ impl Rewrite {
     fn moved(&self, old: [IpAddr; 2], loops: u64) -> [IpAddr; 2] {
         let is_host = |address: IpAddr| group_mac(address).is_none() && !address.is_unspecified();
         let mapped = old.map(|address| {
-            let mappings =
+            let mut mappings =
                 self.mappings.iter().filter(|it| is_host(address) || it.from.0.is_multicast());
-            mappings.into_iter().find_map(|it| it.apply(address)).unwrap_or(address)
+            mappings.find_map(|it| it.apply(address)).unwrap_or(address)
         });
         [0, 1].map(|end| {
             // The wraps of the last 16 bits go into the greater address, so that loops do not repeat.
@@ -147,19 +137,15 @@ impl Rewrite {
         let mut headers = layers(frame).skip_while(|it| !it.kind.is_ip() && it.kind != Kind::Arp);
         let (ip, transport) = (headers.next()?, headers.next());
         drop(headers);
+        let (old, old_sum) = (ip.ends(frame), checksum::sum(&frame[ip.addresses()]));
+        let new = self.moved(old, loops);
+        for (place, address) in ip.places_of_ends().into_iter().zip(new) {
+            let len = place.len();
+            frame[place].copy_from_slice(&number(address).to_be_bytes()[16 - len..]);
+        }
         if ip.kind == Kind::Arp {
-            let places = [14, 24].map(|at| ip.at + at..ip.at + at + 4);
-            let old = [
-                array::<4>(frame, places[0].start)?.into(),
-                array::<4>(frame, places[1].start)?.into(),
-            ];
-            write_addresses(frame, places, self.moved(old, loops));
             return Some(());
         }
-        let (old, Range { start, end }) = (ip.ends(frame), ip.addresses());
-        let (new, middle) = (self.moved(old, loops), (start + end) / 2);
-        let old_sum = checksum::sum(&frame[start..end]);
-        write_addresses(frame, [start..middle, middle..end], new);
         group_mac(new[1])
             .filter(|_| new[1] != old[1])
             .into_iter()
@@ -171,13 +157,6 @@ impl Rewrite {
     }
 }
 
-fn write_addresses(frame: &mut [u8], places: [Range<usize>; 2], addresses: [IpAddr; 2]) {
-    for (place, address) in places.into_iter().zip(addresses) {
-        let len = place.len();
-        frame[place].copy_from_slice(&number(address).to_be_bytes()[16 - len..]);
-    }
-}
-
 /// A whole packet's checksum is made anew, since the host that was captured may have left it to its
 /// card. Of any other only the change is known.
 fn correct_checksum(frame: &mut [u8], ip: Layer, transport: Layer, old_sum: u64) -> Option<()> {
@@ -186,9 +165,8 @@ fn correct_checksum(frame: &mut [u8], ip: Layer, transport: Layer, old_sum: u64)
     if is_udp && field == [0; 2] {
         return None;
     }
-    let (payload, end) = (ip.payload(frame)?, ip.end(frame));
-    let is_plain = payload.fragment.is_none() && (ip.kind == Kind::Ipv4 || payload.at == 40);
-    if is_plain && (at + 2..=frame.len()).contains(&end) {
+    let end = ip.end(frame);
+    if ip.is_plain(frame) && (at + 2..=frame.len()).contains(&end) {
         seal_transport(&mut frame[..end], ip, transport, end, 0);
     } else {
         let old = u64::from(u16::from_le_bytes(checksum::field(old_sum)));

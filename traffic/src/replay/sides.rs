@@ -2,7 +2,6 @@
 
 use std::collections::HashMap;
 
-use crate::ethernet::array;
 use crate::layers::{Kind, layers};
 use crate::values::{Addresses, number};
 
@@ -24,13 +23,7 @@ impl Sides {
 
     pub fn of(&mut self, frame: &[u8]) -> usize {
         let network = layers(frame).find(|it| it.kind.is_ip() || it.kind == Kind::Arp);
-        let addresses = network.and_then(|layer| match layer.kind {
-            Kind::Arp => Some([
-                array::<4>(frame, layer.at + 14)?.into(),
-                array::<4>(frame, layer.at + 24)?.into(),
-            ]),
-            _ => Some(layer.ends(frame)),
-        });
+        let addresses = network.map(|layer| layer.ends(frame));
         if let Some([source, _]) = addresses.filter(|_| !self.clients.is_empty()) {
             return usize::from(!self.clients.iter().any(|range| range.contains(source)));
         }

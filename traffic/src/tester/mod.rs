@@ -13,7 +13,7 @@ use std::sync::{Arc, OnceLock};
 use std::time::{Duration, Instant};
 use std::{fmt, mem, thread};
 
-use ringport::{BitRate, MacAddr, Medium, Pool, Port};
+use ringport::{BitRate, MacAddr, Pool, Port};
 
 use crate::checker::Checker;
 use crate::clock::{Clock, Idle};
@@ -57,10 +57,7 @@ impl End {
 
     /// A file or a program at the other end is no switch, and would count the frames.
     fn announce_on(&mut self, vlans: impl IntoIterator<Item = Tags>) {
-        let is_network = !matches!(
-            self.port.info().kind.medium,
-            Medium::File | Medium::Peer | Medium::Synthetic
-        );
+        let is_network = self.port.info().kind.medium.is_network();
         let frames =
             vlans.into_iter().map(|tags| neighbour::announcement(self.neighbour.mac, tags));
         self.announcements = frames.filter(|_| is_network).collect();

@@ -84,11 +84,8 @@ impl Tester {
         let before = Vec::from_iter((0..self.ends.len()).map(|end| self.confirmed(end)));
 
         let (Wait::Full(longest_wait) | Wait::AtMost(longest_wait)) = wait;
-        let ends = legs.iter().map(|leg| Some(leg.load.start + leg.load.nanos?));
-        let length = ends
-            .into_iter()
-            .try_fold(0, |last, end| Some(end?.max(last)))
-            .map(Duration::from_nanos);
+        let mut ends = legs.iter().map(|leg| Some(leg.load.start + leg.load.nanos?));
+        let length = ends.try_fold(0, |last, end| Some(end?.max(last))).map(Duration::from_nanos);
         supervisor.notify(Notice::Sending(length.map(|it| it.saturating_add(longest_wait))));
         let (mut quiet_since, measures) = (None, self.measured().is_some());
         let outcome = self.run_workers(supervisor, Run { watch, ..Run::default() }, |shared| {

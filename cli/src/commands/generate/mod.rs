@@ -109,8 +109,7 @@ impl Settings {
     }
 
     fn check_files(&self, mut uses: Vec<Use>, json: bool) -> Result<()> {
-        let ports = [Some(&self.port), self.rx.as_ref().filter(|&it| *it != self.port)];
-        uses.extend(ports.into_iter().flatten().flat_map(|it| Use::of_port(it)));
+        uses.extend(Use::of_tester(&self.port, self.rx.as_deref()));
         uses.extend(self.html.iter().map(|it| Use::output(format!("--html {}", it.display()), it)));
         uses.extend(self.baseline.input());
         files::check_distinct(&uses, json)?;

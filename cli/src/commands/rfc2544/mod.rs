@@ -113,8 +113,7 @@ impl Settings {
     }
 
     fn check_files(&self, inputs: Vec<Use>) -> Result<()> {
-        let ports = [Some(&self.tx_port), Some(&self.rx_port).filter(|&it| *it != self.tx_port)];
-        let mut uses = Vec::from_iter(ports.into_iter().flatten().flat_map(|it| Use::of_port(it)));
+        let mut uses = Use::of_tester(&self.tx_port, Some(&self.rx_port));
         for (flag, path) in [("--html", &self.html), ("--csv", &self.csv)] {
             uses.extend(path.iter().map(|it| Use::output(format!("{flag} {}", it.display()), it)));
         }
